@@ -1,0 +1,1 @@
+"""Explanatory item response models for large-scale tests."""

@@ -1,0 +1,1 @@
+"""What users do with a fit: score, test, compare, predict and simulate."""

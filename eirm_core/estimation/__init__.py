@@ -1,0 +1,1 @@
+"""Marginal maximum likelihood: integration rules, passes over the partitions and the optimiser."""

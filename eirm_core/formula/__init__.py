@@ -1,0 +1,1 @@
+"""Mixed-model formulas: parsing them, and turning their terms into columns."""

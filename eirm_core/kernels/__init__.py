@@ -1,0 +1,1 @@
+"""The compiled inner loops. They take bare arrays and know nothing of models."""

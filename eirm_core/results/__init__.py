@@ -1,0 +1,1 @@
+"""A fitted model: its tables, its summary and its files."""

@@ -1,0 +1,1 @@
+"""Cycle configuration, Prefect flows, MLflow tracking and the `eirm` command."""

@@ -118,7 +118,7 @@ class _Reader:
     def expression(self, floor: int, depth: int) -> Node:
         if depth > MAX_NESTING:
             raise self.next.place.error(f"The formula is nested more than {MAX_NESTING} deep.")
-        left = self.operand(depth + 1)
+        left = self.operand(depth)
         while self.next.kind == "symbol" and self.next.text != "!" and _BINDING.get(self.next.text, 0) > floor:
             symbol = self.tokens.pop().text
             groups_rightwards = symbol == "^"
@@ -129,10 +129,10 @@ class _Reader:
     def operand(self, depth: int) -> Node:
         kind, text, place = self.tokens.pop()
         if text == "(":
-            inner = self.expression(0, depth)
+            inner = self.expression(0, depth + 1)
             return Node("operator", "(", self.close(place), (inner,))
         if text in ("+", "-", "!", "~"):
-            inner = self.expression(_BINDING["sign" if text in "+-" else text], depth)
+            inner = self.expression(_BINDING["sign" if text in "+-" else text], depth + 1)
             return Node("operator", text, place.until(inner.place), (inner,))
         if kind == "number":
             return Node("number", text.removesuffix("L"), place)
@@ -152,9 +152,9 @@ class _Reader:
                 key, _ = self.tokens.pop(), self.tokens.pop()
                 if key.text in keywords:
                     raise key.place.error("This argument is given twice.")
-                keywords[key.text] = self.expression(0, depth)
+                keywords[key.text] = self.expression(0, depth + 1)
             else:
-                operands.append(self.expression(0, depth))
+                operands.append(self.expression(0, depth + 1))
             if self.next.text != ",":
                 break
             self.tokens.pop()

@@ -1,0 +1,89 @@
+"""Results are written to a draft folder, and appear in their place only when they are complete."""
+
+import filecmp
+import json
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from eirm_core.errors import InputError
+
+MANIFEST = ".eirm-files"
+
+
+@contextmanager
+def draft_for(destination: Path) -> Iterator[Path]:
+    """An empty folder on the same disk. It and its private parent, which serves as scratch, are removed afterwards."""
+    destination = destination.absolute()
+    nearest = next(folder for folder in (destination, *destination.parents) if folder.exists())
+    try:
+        scratch = tempfile.TemporaryDirectory(dir=nearest, prefix=".eirm-draft-")
+    except OSError as error:
+        raise InputError(f"Results cannot be written in {nearest}: {error.strerror}. Choose another folder.") from None
+    with scratch:
+        draft = Path(scratch.name, "results")
+        draft.mkdir()
+        yield draft
+
+
+def publish_run(draft: Path, runs: Path) -> Path:
+    """Renames the draft to the next of run-1, run-2 and so on. No earlier run changes."""
+    runs.mkdir(parents=True, exist_ok=True)
+    numbers = (folder.name.removeprefix("run-") for folder in runs.glob("run-*"))
+    number = max((int(number) for number in numbers if number.isdecimal()), default=0)
+    while True:
+        number += 1
+        folder = runs / f"run-{number}"
+        try:
+            return draft.rename(folder)
+        except OSError:
+            if not folder.exists():  # Otherwise a simultaneous run took this number.
+                raise
+
+
+def publish_files(draft: Path, folder: Path, inputs: Collection[str] = ()) -> None:
+    """Replaces what an earlier command published in the folder, and leaves all else there alone."""
+    names = sorted(file.name for file in draft.iterdir())
+    require_replaceable(names, folder, inputs)
+    outdated = _published(folder) - set(names) - _inputs_in(folder, inputs)
+    (draft / MANIFEST).write_text(json.dumps(names))
+    _move([MANIFEST, *names], draft, folder)
+    for name in outdated:
+        (folder / name).unlink(missing_ok=True)
+
+
+def publish_new(draft: Path, folder: Path) -> None:
+    """For files that users go on to edit: only an identical one is replaced."""
+    names = sorted(file.name for file in draft.iterdir())
+    _, different, _ = filecmp.cmpfiles(draft, folder, names, shallow=False)
+    if different:
+        raise _overwriting(folder / different[0])
+    _move(names, draft, folder)
+
+
+def require_replaceable(names: Iterable[str], folder: Path, inputs: Collection[str] = ()) -> None:
+    replaceable = _published(folder) - _inputs_in(folder, inputs)
+    for name in names:
+        if (folder / name).exists() and name not in replaceable:
+            raise _overwriting(folder / name)
+
+
+def _overwriting(file: Path) -> InputError:
+    return InputError(f"This would overwrite {file}. Choose another folder, or move that file away.")
+
+
+def _move(names: Iterable[str], draft: Path, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (draft / name).replace(folder / name)
+
+
+def _published(folder: Path) -> set[str]:
+    manifest = folder / MANIFEST
+    return {Path(name).name for name in json.loads(manifest.read_text())} if manifest.exists() else set()
+
+
+def _inputs_in(folder: Path, inputs: Collection[str]) -> set[str]:
+    files = (Path(place).resolve() for place in inputs)
+    return {file.name for file in files if file.parent == folder.resolve()}

@@ -1,0 +1,1 @@
+"""The engine that runs per-person work on Spark executors."""

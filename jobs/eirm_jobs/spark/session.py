@@ -1,0 +1,65 @@
+"""Starting and stopping a Spark session."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyspark import SparkConf, SparkContext
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import SparkSession
+
+from eirm_jobs.engines import SparkOptions, submitted
+
+EVERYWHERE = {
+    "spark.app.name": "eirm",
+    "spark.ui.showConsoleProgress": "false",
+    # Each task has one core to itself.
+    "spark.executorEnv.POLARS_MAX_THREADS": "1",
+}
+ONE_MACHINE = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.master.rest.enabled": "false",
+    "spark.ui.enabled": "false",
+}
+# Without a count of attempts, local mode gives up at the first lost worker.
+ALL_CORES = "local[*,4]"
+
+
+@contextmanager
+def spark_session(options: SparkOptions, log: Path) -> Iterator[SparkSession]:
+    """A session that is already active, as in a notebook, is used as it is and left running."""
+    warnings.filterwarnings("ignore", message=".*PySpark.*pandas")  # We exchange Arrow batches only.
+    if active := SparkSession.getActiveSession():
+        yield active
+        return
+    session = _connect(options) if options.is_connect else _launch(options, log)
+    try:
+        yield session
+    finally:
+        session.stop()
+
+
+def _connect(options: SparkOptions) -> SparkSession:
+    from pyspark.sql.connect.session import SparkSession as ConnectSession
+
+    return ConnectSession.builder.config(map={**options.settings, "spark.remote": options.address}).create()  # type: ignore[return-value]
+
+
+def _launch(options: SparkOptions, log: Path) -> SparkSession:
+    settings = dict(EVERYWHERE)
+    if not submitted():
+        settings["spark.master"] = options.address or ALL_CORES
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    if settings.get("spark.master", "").startswith("local"):
+        settings |= ONE_MACHINE
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    conf = SparkConf().setAll(list((settings | options.settings).items()))
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("a") as output:
+        # PySpark keeps one JVM for the life of the process.
+        gateway = SparkContext._gateway or launch_gateway(conf, {"stdout": output, "stderr": output})
+    return SparkSession(SparkContext(conf=conf, gateway=gateway))

@@ -1,0 +1,31 @@
+"""The `eirm` command. Each subcommand has a module in `commands`, which imports what is heavy only when it runs."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from eirm_core.errors import InputError
+from eirm_pipelines.commands.dashboard import dashboard
+from eirm_pipelines.commands.fit import fit
+from eirm_pipelines.commands.run import run
+from eirm_pipelines.commands.simulate import simulate
+from eirm_pipelines.errors import NotConverged
+
+app = typer.Typer(
+    help="Calibrate large-scale tests with explanatory item response models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (run, fit, simulate, dashboard):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 2 for a mistake in the input and 3 for a fit that did not converge."""
+    try:
+        app(arguments, prog_name="eirm")
+    except (InputError, NotConverged) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 3)

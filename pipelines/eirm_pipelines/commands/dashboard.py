@@ -1,0 +1,27 @@
+"""`eirm dashboard`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def dashboard(
+    cycle: Annotated[Path, Argument(help="A cycle's configuration, or a work folder.")] = Path("eirm-work"),
+    port: Annotated[int, Option(min=1, max=65535, help="If it is taken, a free one is chosen.")] = 5000,
+    browser: Annotated[bool, Option(help="Open the page in a browser.")] = True,
+) -> None:
+    """Open the tracked runs in MLflow."""
+    import webbrowser
+
+    from eirm_pipelines.config import read_cycle
+    from eirm_pipelines.dashboard import first_page, serve
+    from eirm_pipelines.store import Store
+
+    settings = read_cycle(cycle) if cycle.suffix in (".yaml", ".yml") or cycle.is_file() else None
+    store = Store(Path(settings.work) if settings else cycle)
+    with serve(store, port) as server:
+        page = first_page(store, server, settings.programme if settings else None)
+        print(f"Dashboard: {page}", flush=True)
+        if browser:
+            webbrowser.open(page)

@@ -1,0 +1,111 @@
+"""A cycle's configuration. `docs/cycles.md` describes each setting."""
+
+import re
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from eirm_core.data import storage
+from eirm_core.data.layout import Layout
+from eirm_core.model.specification import Specification
+from eirm_jobs.engines import EngineName, SparkOptions
+from eirm_pipelines.errors import ConfigurationError
+from eirm_pipelines.settings_file import read_settings
+
+Kind = Literal["calibration", "multilevel", "DIF"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Specification):
+    name: str
+    anchors: str | None = None
+    kind: Kind | None = None
+
+    @property
+    def specification(self) -> Specification:
+        return Specification(**{setting.name: getattr(self, setting.name) for setting in fields(Specification)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cycle:
+    programme: str
+    cycle: str
+    responses: tuple[str, ...]
+    items: str | None = None
+    layout: Layout = field(default_factory=Layout)
+    models: tuple[Model, ...]
+    engine: EngineName = "auto"
+    spark: SparkOptions = field(default_factory=SparkOptions)
+    work: str = "eirm-work"
+    datasets: str | None = None
+
+    def __post_init__(self) -> None:
+        if not self.responses:
+            raise ConfigurationError("'responses' is empty. Name at least one file.")
+        if not self.models:
+            raise ConfigurationError("'models' is empty. List at least one, such as '- name: rasch'.")
+        folders = [folder_name(model.name).casefold() for model in self.models]
+        if alike := [model.name for model, own in zip(self.models, folders, strict=True) if folders.count(own) > 1]:
+            raise ConfigurationError(
+                f"The models {' and '.join(map(repr, alike))} would share a folder. Give each a name of its own."
+            )
+
+    @property
+    def title(self) -> str:
+        return f"{self.programme} {self.cycle}"
+
+    @property
+    def results(self) -> Path:
+        """Holds one folder for each run."""
+        return Path(self.work, "results", folder_name(self.programme), folder_name(self.cycle))
+
+    def record(self) -> dict[str, Any]:
+        """The settings that decide the results. Spark's settings may hold credentials, and stay out."""
+        settings = asdict(self.with_inputs(storage.display))
+        return {name: settings[name] for name in ("programme", "cycle", "responses", "items", "layout", "models")}
+
+    def with_inputs(self, change: Callable[[str], str]) -> "Cycle":
+        """Applies `change` to the location of every input file."""
+        layout, trailing = self.layout, self.layout.trailing
+        return replace(
+            self,
+            responses=tuple(map(change, self.responses)),
+            items=self.items and change(self.items),
+            layout=replace(
+                layout,
+                background=tuple(map(change, layout.background)),
+                fields=layout.fields and change(layout.fields),
+                trailing=trailing and replace(trailing, order=trailing.order and change(trailing.order)),
+            ),
+            models=tuple(replace(model, anchors=model.anchors and change(model.anchors)) for model in self.models),
+        )
+
+
+def read_cycle(path: Path) -> Cycle:
+    """Paths in the file are relative to the file."""
+    cycle = read_settings(path, Cycle)
+    if not storage.local_path(cycle.work):
+        raise ConfigurationError(f"{path}: 'work' must be a folder on this machine. Only 'datasets' may be a URI.")
+
+    def locate(place: str) -> str:
+        local = storage.local_path(place)
+        return str(path.absolute().parent / local) if local else place
+
+    datasets = locate(cycle.datasets or storage.join(cycle.work, "datasets"))
+    return replace(cycle.with_inputs(locate), work=locate(cycle.work), datasets=datasets)
+
+
+def require_inputs(cycle: Cycle, path: Path) -> None:
+    def require(place: str) -> str:
+        if (local := storage.local_path(place)) and not local.exists():
+            raise ConfigurationError(
+                f"{path} names {place}, which does not exist. Give its path in full, or relative to {path.name}."
+            )
+        return place
+
+    cycle.with_inputs(require)
+
+
+def folder_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name)[:60].strip(".-") or "unnamed"

@@ -1,0 +1,24 @@
+# A simulated national test. Paths are relative to this file.
+programme: demonstration
+cycle: 2026
+responses: responses.csv
+items: items.csv
+layout:
+  id: student
+
+models:
+  - name: rasch
+
+  # Each item has its own slope. Items with partial credit get the GPCM.
+  - name: two-parameter
+    model: 2pl
+
+  # How much of ability goes with background, and how much lies between schools?
+  - name: schools
+    model: 2pl
+    formula: ~ 0 + item + ses + (1 | student) + (1 | school)
+
+  # At equal ability, are items that are set in sport easier for boys?
+  - name: sport-context
+    model: 2pl
+    formula: ~ 0 + item + gender + gender:context + (1 | student)

@@ -1,0 +1,73 @@
+"""What a command shows while it works, and when it is done."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+if TYPE_CHECKING:
+    from eirm_core.estimation.calibrate import Step
+    from eirm_core.results.fit import Fit
+
+FINAL_GAP = 1e-6
+MOST_NOTES = 5
+
+
+@contextmanager
+def activity(description: str) -> Iterator[None]:
+    with _progress() as progress:
+        progress.add_task(description, total=None, detail="")
+        yield
+
+
+@contextmanager
+def fitting(name: str) -> Iterator[Callable[["Step"], None]]:
+    """The gap to the optimum shrinks by about a constant factor each pass, so its logarithm drives the bar."""
+    from eirm_core.kernels import compiled
+
+    if not compiled():
+        _console().print("Compiling the kernels. This happens once.")
+    with _progress() as progress:
+        bar = progress.add_task(f"Fitting {name}", total=None, detail="")
+        digits_left: list[float] = []
+
+        def advance(step: "Step") -> None:
+            progress.update(bar, detail=f"pass {step.number}, deviance {step.deviance:,.2f}")
+            if step.gap is not None and math.isfinite(step.gap):
+                digits_left.append(1 + math.log10(max(step.gap / FINAL_GAP, 1)))
+                progress.update(bar, total=digits_left[0], completed=digits_left[0] - min(digits_left))
+
+        yield advance
+
+
+def describe(name: str, fit: "Fit") -> str:
+    outcome = "converged" if fit.converged else "DID NOT CONVERGE"
+    notes = list(fit.notes[:MOST_NOTES])
+    if len(fit.notes) > MOST_NOTES:
+        notes.append(f"The report has {len(fit.notes) - MOST_NOTES} more notes.")
+    headline = (
+        f"{name}: {fit.n_persons:,} persons, {fit.n_parameters:,} parameters, "
+        f"deviance {fit.deviance:,.2f}; {outcome} in {fit.passes} passes"
+    )
+    return "\n  ".join([headline, *notes])
+
+
+def _console() -> Console:
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def _progress() -> Progress:
+    console = _console()
+    return Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[detail]}", markup=False),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )

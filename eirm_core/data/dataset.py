@@ -1,13 +1,19 @@
 """Scored responses as the engine sees them, whether they sit in memory or in Parquet files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 import numpy as np
 import polars as pl
 
+from eirm_core.data.problems import Problem
+
 Treatment = Literal["wrong", "left_out"]
+
+# The outcome of a response is its score, or one of these kinds of missing.
+NOT_GIVEN, OMITTED, INVALID, NOT_REACHED = -1, -2, -3, -4
+KINDS = {"not_given": NOT_GIVEN, "omitted": OMITTED, "invalid": INVALID, "not_reached": NOT_REACHED}
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,14 @@ class MissingRules:
     omitted: Treatment = "wrong"
     invalid: Treatment = "wrong"
     not_reached: Treatment = "left_out"
+
+    def apply(self, outcome: np.ndarray) -> np.ndarray:
+        """Scores, with `NOT_GIVEN` for whatever is left out."""
+        score = np.maximum(outcome, NOT_GIVEN)
+        for kind in ("omitted", "invalid", "not_reached"):
+            if getattr(self, kind) == "wrong":
+                score += outcome == KINDS[kind]
+        return score
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,30 @@ class Responses:
     columns: pl.DataFrame
 
 
+@dataclass(frozen=True)
+class Given:
+    """Every item put to a partition's persons, before any rule for missing responses; ordered like `Responses`.
+
+    outcome : (n_given,) int8 score, `OMITTED`, `INVALID` or `NOT_REACHED`
+    answer  : (n_given,) int8 position in the item's `Dataset.answers`; negative where there is none
+    """
+
+    offsets: np.ndarray
+    item: np.ndarray
+    outcome: np.ndarray
+    answer: np.ndarray
+    columns: pl.DataFrame
+
+    def under(self, rules: MissingRules) -> Responses:
+        score = rules.apply(self.outcome)
+        left_out = np.flatnonzero(score < 0)
+        if not len(left_out):
+            return Responses(self.offsets, self.item, score, self.columns)
+        kept = score >= 0
+        columns = self.columns.filter(pl.Series(kept)) if self.columns.width else pl.DataFrame(height=int(kept.sum()))
+        return Responses(self.offsets - np.searchsorted(left_out, self.offsets), self.item[kept], score[kept], columns)
+
+
 class Partition(Protocol):
     """Whole persons, and whole clusters of them. Stored partitions pickle to a few bytes."""
 
@@ -45,6 +83,8 @@ class Partition(Protocol):
     def persons(self, columns: Sequence[str]) -> pl.DataFrame: ...
 
     def responses(self, rules: MissingRules, columns: Sequence[str] = ()) -> Responses: ...
+
+    def given(self, columns: Sequence[str] = ()) -> Given: ...
 
 
 @dataclass(frozen=True)
@@ -57,6 +97,8 @@ class Dataset:
     response_columns : columns of long data that vary within a person and within an item
     cluster          : the columns whose joint values are never split between partitions
     input_hash       : of the input files, where there were any
+    answers          : for each item with a key or a scoring map, the raw answers that `Given.answer` points into
+    problems         : what reading found, and its record of what was set aside or overruled
     """
 
     id: str
@@ -68,6 +110,8 @@ class Dataset:
     n_persons: int
     partitions: tuple[Partition, ...]
     input_hash: str | None = None
+    answers: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    problems: tuple[Problem, ...] = ()
 
     def persons(self, columns: Sequence[str]) -> pl.DataFrame:
         """Every person, in partition order."""

@@ -1,0 +1,112 @@
+"""The natural type of a column. Slices are surveyed one by one, so that all come to the same type."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import polars as pl
+
+# What a column was seen to hold: the names of `_FORMS`, "text", or the types of a source that has them.
+Survey = dict[str, set[Any]]
+
+_WHOLE, _EXPONENT = r"[+-]?(?:0|[1-9][0-9]{0,17})", r"(?:[eE][+-]?[0-9]+)"
+_FORMS = {
+    "integer": rf"^{_WHOLE}$",
+    "padded integer": rf"^{_WHOLE}[.,]0{{1,2}}$",
+    "point": rf"^(?:(?:{_WHOLE}\.[0-9]*|[+-]?\.[0-9]+){_EXPONENT}?|{_WHOLE}{_EXPONENT}|[+-]?(?i:inf|infinity))$",
+    "comma or thousands": r"^[+-]?[1-9][0-9]{0,2},[0-9]{3}$",
+    "comma": rf"^(?:{_WHOLE}|[+-]?),[0-9]+{_EXPONENT}?$",
+}
+
+
+def survey(frame: pl.DataFrame, decimal_comma: bool = False) -> Survey:
+    return {column.name: _forms(column, decimal_comma) for column in frame}
+
+
+def merge(surveys: Iterable[Survey]) -> Survey:
+    merged: Survey = {}
+    for one in surveys:
+        for name, forms in one.items():
+            merged.setdefault(name, set()).update(forms)
+    return merged
+
+
+def convert(frame: pl.DataFrame, seen: Survey, text: Collection[str] = ()) -> pl.DataFrame:
+    """The surveyed columns in their natural types; one that this slice lacks is null.
+
+    text : columns of codes, which never become numbers by being read
+    """
+    columns = []
+    for name, forms in seen.items():
+        column = frame.get_column(name, default=None)
+        column = pl.Series(name).extend_constant(None, frame.height) if column is None else column
+        columns.append(_as_key(column, forms) if name in text else _as_type(column, _natural_type(forms)))
+    return pl.DataFrame(columns or None, height=frame.height)
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """Whole numbers have no decimals, since SPSS and pandas keep codes as floats."""
+    if not column.dtype.is_float():
+        return column.cast(pl.String)
+    whole = (column == column.round()) & (column.abs() < 2**63)
+    return column.cast(pl.Int64, strict=False).cast(pl.String).zip_with(whole, column.fill_nan(None).cast(pl.String))
+
+
+def as_number(column: pl.Series) -> pl.Series:
+    """Null where the text is no number."""
+    if not column.dtype.is_numeric():
+        column = column.cast(pl.String).str.replace(",", ".", literal=True)
+    return column.cast(pl.Float64, strict=False)
+
+
+def undecided(forms: set[Any]) -> bool:
+    """Whether nothing in a column of numbers tells a decimal comma from a thousands separator."""
+    return "comma or thousands" in forms and "text" not in forms and ("comma" not in forms or "point" in forms)
+
+
+def _forms(column: pl.Series, decimal_comma: bool) -> set[Any]:
+    if column.null_count() == len(column):
+        return set()
+    if column.dtype != pl.String:
+        return {column.dtype}
+    forms, rest = set(), (column.unique() if column.head(1000).n_unique() < 100 else column).drop_nulls()
+    for form, pattern in _FORMS.items():
+        matches = rest.str.contains(pattern)
+        if matches.any():
+            forms.add("comma" if decimal_comma and form == "comma or thousands" else form)
+            rest = rest.filter(~matches)
+    return forms | {"text"} if len(rest) else forms
+
+
+def _natural_type(forms: set[Any]) -> Any:
+    written = {form for form in forms if isinstance(form, str)}
+    types = forms - written
+    if len(types) == 1 and not written:
+        (only,) = types
+        return pl.String if only == pl.Categorical else pl.Float64 if only.is_decimal() else only
+    if not forms or "text" in written or undecided(forms) or not all(dtype.is_numeric() for dtype in types):
+        return pl.String
+    whole = written <= {"integer", "padded integer"} and all(dtype.is_integer() for dtype in types)
+    return pl.Int64 if whole else pl.Float64
+
+
+def _as_type(column: pl.Series, dtype: Any) -> pl.Series:
+    if column.dtype == pl.String and dtype == pl.Float64:
+        return as_number(column)
+    if column.dtype == pl.String and dtype == pl.Int64:
+        whole = column.cast(pl.Int64, strict=False)
+        return whole if whole.null_count() == column.null_count() else _unpadded(column).cast(pl.Int64)
+    column = as_text(column) if dtype == pl.String else column.cast(dtype)
+    return column.fill_nan(None) if dtype.is_float() and column.is_nan().any() else column
+
+
+def _as_key(column: pl.Series, forms: set[Any]) -> pl.Series:
+    """Integers stay as they are until their text is asked for, which most fits never do."""
+    only = next(iter(forms)) if len(forms) == 1 else None
+    if isinstance(only, pl.DataType) and (only.is_integer() or only == pl.Enum):
+        return column.cast(only)
+    padded = "padded integer" in forms and _natural_type(forms) == pl.Int64
+    return _unpadded(as_text(column)) if padded else as_text(column)
+
+
+def _unpadded(text: pl.Series) -> pl.Series:
+    return text.str.replace(r"[.,]0+$", "")

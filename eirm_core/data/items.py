@@ -1,0 +1,204 @@
+"""The item table, with the reviewers' decisions applied."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from eirm_core.data import storage
+from eirm_core.data.columns import as_text
+from eirm_core.data.dataset import KINDS
+from eirm_core.data.layout import Decision, Layout
+from eirm_core.data.limits import MAX_ITEMS
+from eirm_core.data.problems import Problem, listing, missing_column, raise_errors, refusal
+from eirm_core.data.readers import SUFFIXES, open_table, read_whole, suffix_of
+from eirm_core.data.readers.table import ROW
+from eirm_core.data.rules import BadRule, Rule, parse_key, parse_rule, parse_scoring
+from eirm_core.data.text import as_code, fold, respell
+
+RULE_COLUMNS = ("item", "key", "scoring", "collapse", "max_score", *KINDS, "status", "part_of", "model")
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ItemTable:
+    """
+    frame    : every row of the table, with the decisions written in
+    rules    : for the items to calibrate, their parts, and any other row whose rule can be read
+    scaled   : the items to calibrate
+    unscaled : the reason for each of the others
+    parts    : for an item that is named as `part_of`, the rows that name it
+    """
+
+    name: str
+    frame: pl.DataFrame
+    rules: dict[str, Rule]
+    scaled: tuple[str, ...]
+    unscaled: dict[str, str]
+    parts: dict[str, list[str]]
+    problems: tuple[Problem, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return self.frame["item"].to_list()
+
+    def described(self, highest: np.ndarray) -> dict[str, Any]:
+        """The fields of `Dataset` that are about items; `highest` is each scaled item's greatest cell in the data."""
+        rules = [self.rules[item] for item in self.scaled]
+        tops = [rule.max_score or max(int(top), 1) for rule, top in zip(rules, highest, strict=True)]
+        rows = self.frame.filter(self.frame["item"].is_in(self.scaled))
+        items = rows.drop("max_score", strict=False).insert_column(1, pl.Series("max_score", tops, pl.Int64))
+        unscaled = pl.DataFrame([*self.unscaled.items()], schema={"item": pl.String, "reason": pl.String}, orient="row")
+        return {
+            "items": items,
+            "unscaled": unscaled,
+            "answers": {rule.item: rule.answers for rule in rules if rule.answers},
+        }
+
+
+def item_frame(items: Any, available: Sequence[str], layout: Layout) -> tuple[pl.DataFrame, str]:
+    """The item table and its name, from a table, a list of names, or a pattern over the available names."""
+    if isinstance(items, str) and not _is_file(items):
+        items = _matching(items, [name for name in available if name not in layout.required])
+    if isinstance(items, list | tuple | pl.Series | np.ndarray) or type(items).__name__ in ("Index", "Series"):
+        return pl.DataFrame({"item": [str(name) for name in items]}, {"item": pl.String}), "the list of items"
+    table = open_table(items, ["item"], name="the item table")
+    frame = read_whole(table, layout.columns, text=RULE_COLUMNS, numbered=True)
+    if "item" not in frame.columns:
+        raise_errors([missing_column("item", table.header.name, table.header.columns)])
+    return frame, table.header.name
+
+
+def read_items(frame: pl.DataFrame, name: str, layout: Layout, labels: Sequence[str] = ()) -> ItemTable:
+    if frame.height > MAX_ITEMS:
+        message = f"It has {frame.height:,} items, and the limit is {MAX_ITEMS:,}."
+        raise refusal("limit", name, message, "Check that it names items and not persons.")
+    frame, problems = _named_once(frame, name)
+    rows = {row["item"]: row for row in frame.select(c for c in (*RULE_COLUMNS, ROW) if c in frame).to_dicts()}
+    for row in rows.values():
+        row["status"] = fold(row.get("status") or ("part" if row.get("part_of") else "scale"))
+    problems += [_decide(decision, rows, name) for decision in layout.decisions]
+    parts = _parts(rows)
+    wanted = {item for item, row in rows.items() if row["status"] == "scale"}
+    wanted |= {part for item in wanted for part in parts.get(item, ())}
+    rules = {}
+    for item, row in rows.items():
+        try:
+            rules[item] = parse_rule(row, layout, labels)
+        except BadRule as error:
+            if item in wanted:
+                place = f"{name}, row {row[ROW]}, item {item!r}" if ROW in row else f"item {item!r}"
+                problems.append(Problem("error", "bad rule", place, error.args[0], error.args[1], item))
+    scaled = tuple(item for item, row in rows.items() if row["status"] == "scale" and item in rules)
+    if not scaled:
+        remedy = "List the items in the column `item`, with `status` empty or 'scale'."
+        raise_errors([*problems, Problem("error", "no items", name, "There is no item to calibrate.", remedy)])
+    unscaled = {item: row.get("reason") or _reason(row) for item, row in rows.items() if row["status"] != "scale"}
+    return ItemTable(name, _updated(frame, rows), rules, scaled, unscaled, parts, tuple(problems))
+
+
+def _is_file(text: str) -> bool:
+    return not text.startswith("^") and (suffix_of(text) in SUFFIXES or storage.is_file(text))
+
+
+def _matching(pattern: str, names: Sequence[str]) -> list[str]:
+    try:
+        if pattern.startswith("^"):
+            found = [name for name in names if re.match(pattern, name)]
+        else:
+            globs = [part.strip() for part in pattern.split(",")]
+            found = [name for name in names if any(fnmatchcase(fold(name), fold(glob)) for glob in globs)]
+            found += [
+                glob for glob in globs if len(globs) > 1 and not any(fnmatchcase(fold(n), fold(glob)) for n in found)
+            ]
+    except re.error as error:
+        raise refusal("no items", repr(pattern), f"It is not a regular expression ({error}).", "Correct it.") from None
+    if not found:
+        remedy = f"Give an item table, or a pattern such as 'Q*' or '^Q[0-9]+$' for some of {listing(names)}."
+        raise refusal("no items", repr(pattern), "It is not a file, and matches no column.", remedy)
+    return found
+
+
+def _named_once(frame: pl.DataFrame, name: str) -> tuple[pl.DataFrame, list[Problem]]:
+    items, problems = frame["item"], []
+    if items.has_nulls():
+        place = f"{name}, row {frame[ROW].filter(items.is_null())[0]}"
+        problems.append(Problem("error", "unnamed item", place, "The item has no name.", "Name it or remove the row."))
+    for item in (item for item, count in Counter(items.drop_nulls()).items() if count > 1):
+        problems.append(Problem("error", "repeated item", name, f"{item!r} is listed twice.", "Keep one row.", item))
+    return frame.filter(items.is_not_null() & items.is_first_distinct()) if problems else frame, problems
+
+
+def _decide(decision: Decision, rows: dict[str, Row], name: str) -> Problem:
+    """Writes the decision into the item's row, and returns the record of it."""
+    item = str(decision.item)
+    item = next(iter(respell(list(rows), [item])), item)
+    place, actions = f"decision on item {item!r}", []
+    if item not in rows:
+        return Problem("error", "bad decision", place, f"There is no such item in {name}.", "Correct the name.")
+    changes = decision.rekey is not None or bool(decision.collapse)
+    if decision.drop == changes or not decision.reason.strip():
+        remedy = "Give a `reason`, and either `drop` or a `rekey` or `collapse`."
+        return Problem("error", "bad decision", place, "It does not say clearly what to do and why.", remedy, item)
+    row = rows[item]
+    if decision.drop:
+        row.update(status="dropped", reason=f"dropped by decision: {decision.reason}")
+        actions.append("dropped")
+    if decision.rekey is not None:
+        try:
+            _rekey(row, str(decision.rekey))
+        except BadRule as error:
+            return Problem("error", "bad decision", place, error.args[0], error.args[1], item)
+        actions.append(f"rekeyed to {decision.rekey}")
+    if decision.collapse:
+        row["collapse"] = ";".join(map(str, decision.collapse))
+        actions.append(f"collapsed to {row['collapse']}")
+    return Problem("note", "decision", f"item {item!r}", f"It is {' and '.join(actions)}: {decision.reason}", item=item)
+
+
+def _rekey(row: Row, key: str) -> None:
+    if row.get("scoring") is not None:
+        old, right = parse_scoring(row["scoring"]), parse_key(key)
+        if max(old.values(), default=0) > 1 or not set(right) <= set(old):
+            raise BadRule(f"The key {key!r} does not suit the scoring {row['scoring']!r}.", "Edit the item table.")
+        row["scoring"] = ";".join(f"{code}={int(code in right)}" for code in old)
+    elif row.get("key") is None:
+        raise BadRule("The item has no key: its column holds scores.", "Rekeying needs the raw answers.")
+    row["key"] = key
+
+
+def _parts(rows: dict[str, Row]) -> dict[str, list[str]]:
+    named = {item: row["part_of"] for item, row in rows.items() if row.get("part_of")}
+    spelling = respell(list(dict.fromkeys(named.values())), rows)
+    parts: dict[str, list[str]] = {}
+    for item, whole in named.items():
+        if "reason" not in rows[item]:
+            parts.setdefault(spelling.get(whole, whole), []).append(item)
+    return parts
+
+
+def _reason(row: Row) -> str:
+    return (
+        f"part of {row['part_of']}" if row["status"] == "part" and row.get("part_of") else f"status is {row['status']}"
+    )
+
+
+def _updated(frame: pl.DataFrame, rows: dict[str, Row]) -> pl.DataFrame:
+    changed = [name for name in ("key", "scoring", "collapse") if any(row.get(name) for row in rows.values())]
+    columns = [pl.Series(name, [row.get(name) for row in rows.values()], pl.String) for name in changed]
+    if "model" in frame.columns:
+        columns.append(as_text(frame["model"]).str.to_lowercase())
+    return frame.drop(ROW, strict=False).with_columns(columns)
+
+
+def label_codes(labels: Sequence[object]) -> list[str]:
+    codes = [as_code(label) or "" for label in labels]
+    if "" in codes or len(set(codes)) < len(codes):
+        message = f"The labels {listing(labels)} hold a blank or a repeat."
+        raise refusal("bad rule", "the setting `labels`", message, "Name each response once, from the lowest up.")
+    return codes

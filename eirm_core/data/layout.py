@@ -1,0 +1,89 @@
+"""How to read the input. Plain values only, so that a layout stores as JSON and embeds in a cycle's configuration."""
+
+from dataclasses import dataclass, field
+
+Code = str | int
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A reviewer's ruling on one item: `drop`, or `rekey`, `collapse` or both. It overrides the item table.
+
+    rekey    : the right answer, or several separated by semicolons
+    collapse : the new score for each old one, from 0 up; (0, 0, 1, 2) joins the two lowest categories
+    """
+
+    item: Code
+    reason: str
+    drop: bool = False
+    rekey: Code | None = None
+    collapse: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Trailing:
+    """Counts the omissions that end a timed block as not reached.
+
+    run        : the shortest run that counts
+    keep_first : the first of the run stays omitted, as an item that the person saw
+    order      : a table of `item`, `position` and perhaps `booklet` and `block`; else the item table's order holds
+    """
+
+    run: int = 2
+    keep_first: bool = False
+    order: str | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """
+    id             : the column that names a person
+    cluster        : columns whose joint values are never split between partitions
+    weights        : columns that must hold finite numbers, none missing or negative
+    response       : the response column of long data; None means wide data
+    item           : the item column of long data
+    labels         : response labels from the lowest score up
+    repeats        : long data may hold several responses of one person to one item
+    columns        : other columns that will be asked for; a header in another letter case takes this spelling
+    booklet        : the column that names a person's booklet
+    background     : files with more columns about the persons, joined by id
+    omitted, invalid, not_reached, not_given : codes for the items whose row in the item table gives none
+    missing_values : for a person column, the codes that stand for no value
+    trailing       : how to derive not reached from omissions; None derives nothing
+    decisions      : reviewers' rulings
+    fields         : for fixed-width files, a table of `name`, `start` and `end` or `width`
+    sheet          : the sheet of an Excel workbook that has several
+    encoding       : of text that is not UTF-8, UTF-16 or Windows-1252
+    """
+
+    id: str = "id"
+    cluster: tuple[str, ...] = ()
+    weights: tuple[str, ...] = ()
+    response: str | None = None
+    item: str = "item"
+    labels: tuple[Code, ...] = ()
+    repeats: bool = False
+    columns: tuple[str, ...] = ()
+    booklet: str | None = None
+    background: tuple[str, ...] = ()
+    omitted: tuple[Code, ...] = ()
+    invalid: tuple[Code, ...] = ()
+    not_reached: tuple[Code, ...] = ()
+    not_given: tuple[Code, ...] = ()
+    missing_values: dict[str, tuple[Code | float, ...]] = field(default_factory=dict, hash=False)
+    trailing: Trailing | None = None
+    decisions: tuple[Decision, ...] = ()
+    fields: str | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The columns that stay text whatever they hold."""
+        return tuple(dict.fromkeys((self.id, *self.cluster)))
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        """The person columns that must exist."""
+        booklet = (self.booklet,) if self.booklet else ()
+        return tuple(dict.fromkeys((*self.keys, *self.weights, *booklet, *self.missing_values)))

@@ -1,0 +1,8 @@
+"""Sizes far above real use. Input beyond them is a mistake, and is refused before memory is spent on it."""
+
+MAX_ITEMS = 30_000
+MAX_COLUMNS = 50_000
+MAX_SCORE = 63
+MAX_CODES = 127  # of one item; a response is kept in one signed byte
+MAX_LINE_BYTES = 4_000_000
+MAX_SIDE_ROWS = 5_000_000

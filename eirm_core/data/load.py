@@ -1,0 +1,33 @@
+"""From frames or files to a dataset in memory."""
+
+from dataclasses import replace
+from typing import Any
+
+from eirm_core.data.dataset import Dataset
+from eirm_core.data.layout import Layout
+from eirm_core.data.long import load_long
+from eirm_core.data.problems import raise_errors
+from eirm_core.data.readers import is_path
+from eirm_core.data.sources import input_hash
+from eirm_core.data.stored import is_dataset, reopen
+from eirm_core.data.wide import load_wide
+
+
+def load(data: Any, items: Any, layout: Layout) -> Dataset:
+    """Reads, scores and partitions. Raises `DataProblems`, which lists every error found.
+
+    data  : a Polars or pandas frame, a path or URI, a list of these, or the folder of a stored dataset
+    items : the item table as a frame or path; a list of columns; a glob ('Q*', or 'Q*,R1'); a regular expression
+            that starts with '^'; or None, for long data and stored datasets
+    """
+    dataset = examine(data, items, layout)
+    raise_errors(dataset.problems)
+    return dataset
+
+
+def examine(data: Any, items: Any, layout: Layout) -> Dataset:
+    """Like `load`, but errors that leave the rest readable are only listed in the dataset's `problems`."""
+    if is_path(data) and is_dataset(data):
+        return reopen(data, layout)
+    dataset = load_long(data, items, layout, layout.response) if layout.response else load_wide(data, items, layout)
+    return replace(dataset, input_hash=input_hash(data, items, layout))

@@ -1,0 +1,273 @@
+"""Long data: a row for each response. Its other columns are sorted out by what they are constant within."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from eirm_core.data.columns import as_text
+from eirm_core.data.dataset import NOT_GIVEN, Dataset, Given, Partition
+from eirm_core.data.derived import Derivation, plan_derivation
+from eirm_core.data.items import ItemTable, item_frame, label_codes, read_items
+from eirm_core.data.layout import Layout
+from eirm_core.data.partitioning import first_rows, partition
+from eirm_core.data.partitions import LongPartition, pick
+from eirm_core.data.persons import enrol, no_rows, read_covariates
+from eirm_core.data.problems import SHOWN, Problem, counted, listing, missing_column, raise_errors, refusal
+from eirm_core.data.readers.table import ROW, Table
+from eirm_core.data.rules import FIRST_CELL, Rule, outcome_table
+from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, look_up, unknown_problems
+from eirm_core.data.sources import Sources, match_columns, open_tables
+from eirm_core.data.text import as_code, fold
+from eirm_core.data.wide import wide_partitions
+
+NO_AND_YES = (["n", "y"], ["no", "yes"], ["f", "t"])
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """
+    frame  : the columns beside the response
+    person : each row's person, numbered by first appearance
+    item   : each row's position in the item table
+    """
+
+    frame: pl.DataFrame
+    person: np.ndarray
+    item: np.ndarray
+    cells: np.ndarray
+
+
+def load_long(data: Any, items: Any, layout: Layout, response: str) -> Dataset:
+    tables = open_tables(data, layout)
+    sources = match_columns(tables, layout, [layout.item], [layout.id, response])
+    frame, answers, problems = _read(tables, sources, response)
+    named = _item_names(frame, sources, response)
+    table = _item_table(items, named, answers, sources)
+    item = _positions(named, table, frame, sources)
+    derivation = plan_derivation(table, {table.names[index] for index in np.unique(item)}, layout)
+    cells, unknowns = _score(answers, item, table, derivation, frame, sources)
+    firsts, person = np.unique(first_rows(frame, [layout.id]), return_inverse=True)
+    constant = [name for name in frame.columns if name != ROW and _same_as(frame[name], firsts[person])]
+    _refuse_varying_keys(frame, constant, firsts[person], sources)
+    persons, found = enrol(pick(frame, [*constant, ROW])[firsts], sources, sources.columns)
+    rows = _Rows(frame, person, item, cells)
+    problems += found + _repeats(rows, table, sources, layout.repeats and not derivation.needed)
+    others = [name for name in frame.columns if name not in (*constant, ROW, layout.item)]
+    table, varying = _with_properties(table, rows, others, layout)
+    if derivation.needed:
+        partitions, highest = _derive(rows, persons, table, derivation, varying, sources, unknowns)
+    else:
+        partitions, highest = _partitions(rows, persons, table, varying, layout)
+    if blank := np.count_nonzero(answers.is_null().to_numpy() & (cells == NOT_GIVEN)):
+        problems.append(
+            Problem(
+                "note",
+                "empty response",
+                sources.name,
+                f"{counted(int(blank), 'row')} with no response count as not given.",
+            )
+        )
+    return Dataset(
+        id=layout.id,
+        **table.described(highest),
+        person_columns=tuple(name for name in persons.columns if name not in (ROW, layout.item)),
+        response_columns=tuple(varying),
+        cluster=layout.cluster,
+        n_persons=persons.height,
+        partitions=partitions,
+        problems=(*table.problems, *unknown_problems(unknowns, table.rules), *problems),
+    )
+
+
+def _read(tables: list[Table], sources: Sources, response: str) -> tuple[pl.DataFrame, pl.Series, list[Problem]]:
+    frames = [(file, sources.read(file, part)) for file, table in enumerate(tables) for part in table.slices()]
+    if not any(frame.height for _, frame in frames):
+        raise no_rows(sources)
+    answers = [sources.headers[file].tidied(pick(frame, [response])).to_series() for file, frame in frames]
+    if len({column.dtype for column in answers}) > 1 or any(response in header.unordered for header in sources.headers):
+        answers = [as_text(column) for column in answers]
+    beside = [(file, frame.drop(response)) for file, frame in frames]
+    frame, problems = read_covariates(sources, beside, text=[sources.layout.item])
+    return frame, pl.concat(answers), problems
+
+
+def _item_names(frame: pl.DataFrame, sources: Sources, response: str) -> pl.Series:
+    name = sources.layout.item
+    if name not in frame.columns and name == Layout.item:
+        return pl.repeat(response, frame.height, dtype=pl.Enum([response]), eager=True)
+    if name not in frame.columns:
+        raise_errors([missing_column(name, sources.name, sources.columns)])
+    if frame[name].has_nulls():
+        place = sources.place(frame, frame[name].is_null().arg_true()[0])
+        raise refusal("unnamed item", place, f"{name!r} is empty.", "Name the item, or remove the row.")
+    return frame[name]
+
+
+def _item_table(items: Any, named: pl.Series, answers: pl.Series, sources: Sources) -> ItemTable:
+    layout = sources.layout
+    found = as_text(named.unique().sort() if named.dtype == pl.Enum else named.unique(maintain_order=True)).to_list()
+    frame, name = item_frame(found if items is None else items, found, layout)
+    selected = {fold(item) for item in frame["item"] if item}
+    if ROW not in frame.columns and (left_out := [item for item in found if fold(item) not in selected]):
+        statuses = ["scale"] * frame.height + ["not selected"] * len(left_out)
+        frame = pl.DataFrame({"item": [*frame["item"], *left_out], "status": statuses})
+    table = read_items(frame, sources.name if items is None else name, layout, label_codes(layout.labels))
+    plain = [rule for item, rule in table.rules.items() if item in table.scaled and not rule.answers]
+    labels = _natural_labels(answers, plain[0], sources) if len(plain) == len(table.scaled) else []
+    return read_items(frame, table.name, layout, labels) if labels else table
+
+
+def _natural_labels(answers: pl.Series, rule: Rule, sources: Sources) -> list[str]:
+    """The order of the labels where it can be had without guessing; none for numbers."""
+    if isinstance(answers.dtype, pl.Enum):
+        return label_codes([label for label in answers.dtype.categories if as_code(label) not in rule.cells])
+    if answers.dtype.is_numeric():
+        return []
+    labels = sorted({code for code in distinct(answers)[0] if code and code not in rule.cells})
+    if not labels or any(label.lstrip("-").replace(".", "").isdecimal() for label in labels):
+        return []
+    if labels in NO_AND_YES:
+        return labels
+    remedy = "Give `labels` in order from the lowest score up, or an item table with a `key` or `scoring`."
+    raise refusal("unknown code", sources.name, f"The responses {listing(labels)} have no known order.", remedy)
+
+
+def _positions(named: pl.Series, table: ItemTable, frame: pl.DataFrame, sources: Sources) -> np.ndarray:
+    found = named.unique(maintain_order=True)
+    names, position = as_text(found).to_list(), {item: index for index, item in enumerate(table.names)}
+    folded = {fold(item): index for item, index in position.items()}
+    positions = [position.get(name, folded.get(fold(name))) for name in names]
+    raise_errors(
+        Problem(
+            "error",
+            "unknown item",
+            sources.place(frame, (named == found[index]).arg_true()[0]),
+            f"Item {names[index]!r} is not in {table.name}.",
+            "Add it, with a `status` if it is not to be calibrated.",
+        )
+        for index in [index for index, position in enumerate(positions) if position is None][:SHOWN]
+    )
+    return named.replace_strict(found, positions, return_dtype=pl.Int32).to_numpy()
+
+
+def _score(
+    answers: pl.Series,
+    item: np.ndarray,
+    table: ItemTable,
+    derivation: Derivation,
+    frame: pl.DataFrame,
+    sources: Sources,
+) -> tuple[np.ndarray, list[Unknown]]:
+    codes, index = distinct(answers)
+    declared = sources.declared(0).get(answers.name)
+    cells, unknowns, names = np.full(len(item), NOT_GIVEN, np.int8), [], table.names
+    read, place = set(derivation.read), partial(sources.place, frame)
+    for position, rows in _rows_by_item(item):
+        if (name := names[position]) in read:
+            used, which = (
+                np.unique(index[rows], return_inverse=True) if len(codes) > 256 else (range(len(codes)), index[rows])
+            )
+            cells[rows] = look_up(table.rules[name], [codes[code] for code in used], declared)[which]
+            if len(rows := rows[cells[rows] == UNKNOWN]):
+                unknowns += derivation.unknown(name, cells, rows, codes, index, place)
+    return cells, unknowns
+
+
+def _rows_by_item(item: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    groups = np.split(np.argsort(item.astype(np.int16), kind="stable"), np.cumsum(np.bincount(item))[:-1])
+    return [(position, rows) for position, rows in enumerate(groups) if len(rows)]
+
+
+def _same_as(column: pl.Series, rows: np.ndarray) -> bool:
+    head = rows[:1000]
+    return column.head(1000).equals(column.gather(head)) and column.equals(column.gather(rows))
+
+
+def _refuse_varying_keys(frame: pl.DataFrame, constant: list[str], first: np.ndarray, sources: Sources) -> None:
+    problems = []
+    for name in (name for name in sources.layout.required if name in frame.columns and name not in constant):
+        row = frame[name].ne_missing(frame[name].gather(first)).arg_true()[0]
+        message = (
+            f"{name!r} is {frame[name][row]!r} here, but {frame[name][int(first[row])]!r} in the person's first row."
+        )
+        remedy = "Give each person one value, and an id that is unique across schools and files."
+        problems.append(Problem("error", "repeated id", sources.place(frame, row), message, remedy))
+    raise_errors(problems)
+
+
+def _repeats(rows: _Rows, table: ItemTable, sources: Sources, allowed: bool) -> list[Problem]:
+    if allowed:
+        return []
+    again = (~pl.Series(rows.person * len(table.names) + rows.item).is_first_distinct()).arg_true()
+    if not len(again):
+        return []
+    item = table.names[rows.item[again[0]]]
+    message = f"The person has a second response to item {item!r} ({counted(len(again), 'repeat')} in all)."
+    remedy = "Remove the repeats, or set `repeats` if they are ratings or occasions."
+    return [Problem("error", "repeated response", sources.place(rows.frame, again[0]), message, remedy)]
+
+
+def _with_properties(table: ItemTable, rows: _Rows, others: list[str], layout: Layout) -> tuple[ItemTable, list[str]]:
+    """Moves the columns that are constant within an item to the item table, whose own columns win."""
+    used, firsts, which = np.unique(rows.item, return_index=True, return_inverse=True)
+    properties = [name for name in others if _same_as(rows.frame[name], firsts[which])]
+    source = pl.Series([None] * table.frame.height, dtype=pl.Int64).scatter(used, firsts)
+    added = [rows.frame[name].gather(source) for name in properties if name not in table.frame.columns]
+    if layout.item not in table.frame.columns:
+        added.append(table.frame["item"].alias(layout.item))
+    return replace(table, frame=table.frame.hstack(added)), [name for name in others if name not in properties]
+
+
+def _partitions(
+    rows: _Rows, persons: pl.DataFrame, table: ItemTable, varying: list[str], layout: Layout
+) -> tuple[tuple[Partition, ...], np.ndarray]:
+    rules = [table.rules[item] for item in table.scaled]
+    kept = np.flatnonzero(rows.cells != NOT_GIVEN)
+    plan = partition(persons, layout.cluster, len(kept))
+    person = rows.person[kept] if plan.order is None else np.argsort(plan.order)[rows.person[kept]]
+    persons = persons if plan.order is None else persons[plan.order]
+    kept = kept[np.argsort(person * table.frame.height + rows.item[kept], kind="stable")]
+    offsets = np.r_[0, np.cumsum(np.bincount(person, minlength=persons.height))]
+    item = (np.cumsum(table.frame["item"].is_in(table.scaled).to_numpy(), dtype=np.int32) - 1)[rows.item[kept]]
+    cells, columns = rows.cells[kept], pick(rows.frame, varying)
+    outcome = outcome_table(rules)[item, cells.astype(np.int16) - FIRST_CELL]
+    answer = np.where(np.array([bool(rule.answers) for rule in rules])[item], cells, np.int8(NOT_GIVEN))
+    highest = np.zeros(len(rules), np.int8)
+    np.maximum.at(highest, item, cells)
+
+    def part(start: int, stop: int) -> Partition:
+        span = slice(offsets[start], offsets[stop])
+        own = columns[kept[span]] if varying else pl.DataFrame(height=len(item[span]))
+        given = Given(offsets[start : stop + 1] - offsets[start], item[span], outcome[span], answer[span], own)
+        return LongPartition(roster=persons[start:stop], text=layout.keys, everything=given)
+
+    return tuple(part(*span) for span in plan.ranges), highest
+
+
+def _derive(
+    rows: _Rows,
+    persons: pl.DataFrame,
+    table: ItemTable,
+    derivation: Derivation,
+    varying: list[str],
+    sources: Sources,
+    unknowns: list[Unknown],
+) -> tuple[tuple[Partition, ...], np.ndarray]:
+    """Derivation works on a person's whole row, so the data become wide."""
+    layout = sources.layout
+    if varying:
+        message = f"Items cannot be derived while {listing(varying)} vary within persons and items."
+        raise refusal("bad rule", sources.name, message, "Leave those columns out, or derive the items beforehand.")
+    matrix = np.full((table.frame.height, persons.height), NOT_GIVEN, np.int8)
+    matrix[rows.item, rows.person] = rows.cells
+    arrays = dict(zip(table.names, matrix, strict=True))
+    booklets = persons[layout.booklet] if layout.booklet else None
+    unknowns += derivation.apply(arrays, booklets, table.rules, partial(sources.place, persons))
+    scaled = np.stack([arrays[item] for item in table.scaled])
+    cells = pl.DataFrame(dict(zip(table.scaled, scaled, strict=True)))
+    return wide_partitions(persons, cells, int(np.count_nonzero(scaled != NOT_GIVEN)), table, layout), scaled.max(
+        axis=1
+    )

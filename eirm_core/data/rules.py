@@ -1,0 +1,174 @@
+"""One item's row of the item table, as a rule from raw answers to scores.
+
+A response is kept as a cell of one byte: negative for a kind of missing, or else a position in the rule's `scores`.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from string import ascii_lowercase
+from typing import Any
+
+import numpy as np
+
+from eirm_core.data.dataset import KINDS, NOT_GIVEN, NOT_REACHED
+from eirm_core.data.layout import Layout
+from eirm_core.data.limits import MAX_CODES, MAX_SCORE
+from eirm_core.data.text import as_code
+
+BLANK = "blank"  # the word that stands for an empty cell in a list of codes
+OTHER = "(other)"
+FIRST_CELL = NOT_REACHED
+ALL_CELLS = np.arange(FIRST_CELL, MAX_CODES + 1, dtype=np.int8)
+
+# A key does not say what the wrong answers are. These are told apart for the distractor table, and the rest are OTHER.
+_USUAL_ANSWERS = (*map(str, (*range(40), 77, 88, *range(90, 100))), *ascii_lowercase, "*")
+
+
+class BadRule(Exception):
+    """Carries a message and a remedy; the item table adds the place."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    """
+    cells     : the cell for each known code; the code None is an empty cell
+    scores    : the score of each cell from 0 up
+    answers   : the raw answer of each cell; empty if the item's column holds scores
+    max_score : None if the data decide it
+    """
+
+    item: str
+    cells: Mapping[str | None, int]
+    scores: tuple[int, ...]
+    answers: tuple[str, ...]
+    max_score: int | None
+
+    def cell(self, code: str | None) -> int | None:
+        """None for a code that the rule does not know."""
+        if code in self.cells:
+            return self.cells[code]
+        if self.answers:
+            return len(self.answers) - 1 if self.answers[-1] == OTHER else None
+        return int(code) if code and code.isdecimal() and int(code) < len(self.scores) else None
+
+    def is_plain_up_to(self, highest: int) -> bool:
+        """Whether whole numbers from 0 to `highest`, and nulls, are their own cells."""
+        if self.answers or highest >= len(self.scores) or self.cells[None] != NOT_GIVEN:
+            return False
+        return not any(code and code.isdecimal() and int(code) <= highest for code in self.cells)
+
+
+_SCORES = tuple(range(MAX_SCORE + 1))
+
+
+def outcome_table(rules: Sequence[Rule]) -> np.ndarray:
+    """(n_items, n_cells) int8; the outcome of an item's cell is in column `cell - FIRST_CELL`."""
+    table = np.tile(ALL_CELLS, (len(rules), 1))
+    for row, rule in zip(table, rules, strict=True):
+        if rule.scores != _SCORES[: len(rule.scores)]:
+            row[-FIRST_CELL : len(rule.scores) - FIRST_CELL] = rule.scores
+    return table
+
+
+def parse_rule(row: Mapping[str, Any], layout: Layout, labels: Sequence[str] = ()) -> Rule:
+    """`labels` score an item that has neither key nor scoring."""
+    stated = None if row.get("max_score") is None else _score(row["max_score"], "max_score")
+    if row.get("scoring") is not None:
+        rule = _mapped(row["item"], parse_scoring(row["scoring"]), stated)
+    elif row.get("key") is not None:
+        rule = _keyed(row["item"], parse_key(row["key"]), stated)
+    elif labels:
+        rule = _mapped(row["item"], {label: score for score, label in enumerate(labels)}, stated)
+    else:
+        rule = Rule(row["item"], {}, _SCORES if stated is None else _SCORES[: stated + 1], (), stated)
+    if row.get("collapse") is not None:
+        rule = _collapsed(rule, [_score(score, "collapse") for score in re.split(r"[;,|\s]+", row["collapse"])])
+    return replace(rule, cells={None: NOT_GIVEN, **rule.cells, **_missing_codes(row, layout, rule)})
+
+
+def parse_key(text: str) -> list[str]:
+    key = list(dict.fromkeys(code for part in re.split("[;|]", text) if (code := as_code(part))))
+    if not key or len(key) + len(_USUAL_ANSWERS) >= MAX_CODES:
+        raise BadRule(f"Its key {text!r} is not a short list of answers.", "Write it like B, or like B;D.")
+    return key
+
+
+def parse_scoring(text: str) -> dict[str, int]:
+    scoring: dict[str, int] = {}
+    separators = "[;|]" if re.search("[;|]", text) or text.count("=") == 1 else ","
+    for pair in filter(str.strip, re.split(separators, text)):
+        left, _, right = pair.rpartition("=")
+        if not (written := as_code(left)) or "=" in left:
+            raise BadRule(
+                f"Its scoring has {pair.strip()!r} for a code and a score.", "Write it like 10=1;20=2;70-79=0."
+            )
+        span = re.fullmatch(r"(\d{1,3})-(\d{1,3})", written)
+        for code in map(str, range(int(span[1]), int(span[2]) + 1)) if span else [written]:
+            if scoring.setdefault(code, score := _score(right, "scoring")) != score:
+                raise BadRule(f"Its scoring gives code {code!r} two scores.", "Keep one.")
+    return scoring
+
+
+def _score(text: str, column: str) -> int:
+    code = as_code(text)
+    if not code or not code.isdecimal() or int(code) > MAX_SCORE:
+        raise BadRule(
+            f"Its {column} has {text.strip()!r} for a score.", f"Scores are whole numbers from 0 to {MAX_SCORE}."
+        )
+    return int(code)
+
+
+def _mapped(item: str, scoring: dict[str, int], stated: int | None) -> Rule:
+    if not 0 < len(scoring) <= MAX_CODES or max(scoring.values()) > MAX_SCORE:
+        message = f"It has {len(scoring):,} codes; the limits are {MAX_CODES} codes and a score of {MAX_SCORE}."
+        raise BadRule(message, "Check that its column holds responses.")
+    top = max(scoring.values())
+    if stated is not None and top > stated:
+        raise BadRule(f"Its scores go up to {top}, but its max_score is {stated}.", "Correct one of the two.")
+    cells: dict[str | None, int] = {code: cell for cell, code in enumerate(scoring)}
+    return Rule(item, cells, tuple(scoring.values()), tuple(scoring), stated or top)
+
+
+def _keyed(item: str, key: list[str], stated: int | None) -> Rule:
+    if stated not in (None, 1):
+        raise BadRule(f"It has a key, which scores 0 or 1, but its max_score is {stated}.", "Give it a `scoring`.")
+    return _mapped(item, {answer: int(answer in key) for answer in (*_USUAL_ANSWERS, *key, OTHER)}, 1)
+
+
+def _collapsed(rule: Rule, new: list[int]) -> Rule:
+    if rule.max_score not in (None, len(new) - 1) or set(new) != set(range(max(new) + 1)):
+        remedy = "Give a new score for each old one from 0 up, leaving no gap, like 0;0;1;2."
+        raise BadRule(f"Its collapse {';'.join(map(str, new))} does not fit its scores.", remedy)
+    old = rule.scores if rule.answers else range(len(new))
+    return replace(rule, scores=tuple(new[score] for score in old), max_score=max(new))
+
+
+def _missing_codes(row: Mapping[str, Any], layout: Layout, rule: Rule) -> dict[str | None, int]:
+    """The item's own codes win over the layout's, which yield to any code that the item scores."""
+    own = {kind: _code_list(row[kind], kind) for kind in KINDS if row.get(kind) is not None}
+    shared = {kind: [as_code(code) for code in getattr(layout, kind)] for kind in KINDS if kind not in own}
+    cells: dict[str | None, int] = {}
+    for codes, is_own in ((shared, False), (own, True)):
+        taken: dict[str | None, str] = {}
+        for kind, code in ((key, None if entry == BLANK else entry) for key in codes for entry in codes[key]):
+            if taken.setdefault(code, kind) != kind:
+                raise BadRule(f"Code {code or BLANK!r} is both {taken[code]} and {kind}.", "Keep it as one kind.")
+            if not _is_scored(rule, code):
+                cells[code] = KINDS[kind]
+            elif is_own:
+                raise BadRule(f"Code {code!r} is {kind}, but also has a score.", "Keep it as one of the two.")
+    return cells
+
+
+def _is_scored(rule: Rule, code: str | None) -> bool:
+    cell = rule.cell(code)
+    if cell is None or rule.max_score is None:
+        return False
+    return rule.scores[cell] > 0 if OTHER in rule.answers else True
+
+
+def _code_list(text: str, column: str) -> list[str | None]:
+    if re.fullmatch(r"\d+,0+", text):
+        raise BadRule(f"Its {column} code {text!r} could be one number or two.", "Separate codes with semicolons.")
+    return [as_code(part) for part in re.split("[;,|]", text) if part.strip()]

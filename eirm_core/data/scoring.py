@@ -1,0 +1,94 @@
+"""From a column of raw answers to cells. Only the distinct values are interpreted, so the rest is one look-up."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+import polars as pl
+
+from eirm_core.data.dataset import NOT_GIVEN
+from eirm_core.data.problems import Problem, counted, listing
+from eirm_core.data.readers.table import DeclaredMissing
+from eirm_core.data.rules import OTHER, Rule
+from eirm_core.data.text import as_code
+
+UNKNOWN = -128
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Answers to one item that its rule does not cover, and the place of the first."""
+
+    item: str
+    codes: tuple[str, ...]
+    count: int
+    place: str
+
+
+_cached_code = lru_cache(maxsize=4096)(as_code)
+
+
+def distinct(column: pl.Series) -> tuple[list[str | None], np.ndarray]:
+    """Codes, and each row's position among them. A code may be unused, or appear twice."""
+    if column.dtype.is_float() or column.dtype == pl.Boolean:
+        column = column.fill_nan(None) if column.dtype.is_float() else column
+        whole = column.cast(pl.Int32, strict=False)
+        column = whole if whole.cast(column.dtype).equals(column) else column
+    if column.dtype.is_integer() and column.null_count() < len(column):
+        low, high = int(column.min()), int(column.max())  # type: ignore[arg-type]
+        if 0 <= low <= high < 120:
+            return [*map(str, range(high + 1)), None], column.fill_null(high + 1).to_numpy()
+    categories = pl.Categories.random()
+    encoded = column.cast(pl.String).cast(pl.Categorical(categories))
+    values = categories.to_series().to_list()
+    return [*map(_cached_code, values), None], encoded.to_physical().fill_null(len(values)).to_numpy()
+
+
+def look_up(rule: Rule, codes: Sequence[str | None], declared: DeclaredMissing | None) -> np.ndarray:
+    """The cell of each code, or `UNKNOWN`."""
+    cells = np.array([UNKNOWN if (cell := rule.cell(code)) is None else cell for code in codes], np.int8)
+    if declared and (not rule.answers or OTHER in rule.answers):
+        # The file says that these are missing, and only the item table can say in which way.
+        cells[declared.mask(pl.Series(codes, dtype=pl.String)).to_numpy() & (cells >= 0)] = UNKNOWN
+    return cells
+
+
+def take_unknown(
+    item: str,
+    cells: np.ndarray,
+    rows: np.ndarray,
+    codes: Sequence[str | None],
+    index: np.ndarray,
+    place: Callable[[int], str],
+) -> Unknown:
+    """Records the unknown answers in these rows, and leaves them out so that the checks can go on."""
+    cells[rows] = NOT_GIVEN
+    found = dict.fromkeys(str(codes[position]) for position in index[rows[:1000]])
+    return Unknown(item, tuple(found), len(rows), place(int(rows[0])))
+
+
+def unknown_problems(unknowns: Iterable[Unknown], rules: dict[str, Rule]) -> list[Problem]:
+    merged: dict[str, Unknown] = {}
+    for unknown in unknowns:
+        if earlier := merged.get(unknown.item):
+            codes = tuple(dict.fromkeys(earlier.codes + unknown.codes))
+            unknown = replace(earlier, codes=codes, count=earlier.count + unknown.count)
+        merged[unknown.item] = unknown
+    return [_problem(unknown, rules[item]) for item, unknown in merged.items()]
+
+
+def _problem(unknown: Unknown, rule: Rule) -> Problem:
+    missing = "list it in the item table's `omitted`, `invalid`, `not_reached` or `not_given`"
+    if OTHER in rule.answers:
+        fault, remedy = "which the file declares missing", f"Say which kind it is: {missing}."
+    elif rule.answers:
+        fault, remedy = (
+            f"which is not among its codes {listing(rule.answers)}",
+            f"Add it to the `scoring`, or {missing}.",
+        )
+    else:
+        fault = f"which is not a score from 0 to {len(rule.scores) - 1}"
+        remedy = f"Correct the value or the `max_score`, give the item a `key` or `scoring`, or {missing}."
+    message = f"Item {rule.item!r} has {listing(unknown.codes, 5)}, {fault} ({counted(unknown.count, 'response')})."
+    return Problem("error", "unknown code", unknown.place, message, remedy, rule.item)

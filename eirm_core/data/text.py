@@ -1,0 +1,67 @@
+"""When two pieces of text mean the same, and how text is kept from being run by a spreadsheet."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+import polars as pl
+
+BLANKS = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>")
+PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
+
+# A spreadsheet runs a cell that starts with one of these signs; an apostrophe in front keeps it text.
+_NEEDS_GUARD = r"'*(?:[=+\-@\t\r]|(?:" + "|".join(re.escape(blank) for blank in BLANKS if blank) + ")$)"
+_PLAIN_NUMBER = r"^[+-]?[0-9]+(?:[.,][0-9]*)?(?:[eE][+-]?[0-9]{1,2})?$"
+_FOLDED_BLANKS = {blank.casefold() for blank in BLANKS}
+
+
+def fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip(PADDING).casefold()
+
+
+def as_code(value: object) -> str | None:
+    """One spelling for each answer: ' b' is 'b', and '1.0', '01' and True are '1'. None is a blank."""
+    if value is None:
+        return None
+    text = fold(str(value))
+    if re.match(_PLAIN_NUMBER, text):
+        number = Decimal(text.replace(",", "."))
+        return str(int(number)) if number == int(number) else format(number, "f").rstrip("0")
+    return None if text in _FOLDED_BLANKS else {"true": "1", "false": "0"}.get(text, text)
+
+
+def respell(found: Sequence[str], wanted: Iterable[str]) -> dict[str, str]:
+    """Maps a name that was found to the wanted one that differs from it only in case, padding or accents' form."""
+    exact, wanted = set(found), dict.fromkeys(wanted)
+    absent = [name for name in wanted if name not in exact]
+    candidates: dict[str, list[str]] = {}
+    for name in found if absent else ():
+        if name not in wanted:
+            candidates.setdefault(fold(name), []).append(name)
+    return {matches[0]: name for name in absent if len(matches := candidates.get(fold(name), [])) == 1}
+
+
+def guard(text: pl.Series) -> pl.Series:
+    risky = text.str.contains(f"^{_NEEDS_GUARD}") & ~text.str.contains(_PLAIN_NUMBER)
+    return ("'" + text).zip_with(risky.fill_null(False), text).alias(text.name)
+
+
+def tidy(text: pl.Series, typed: bool) -> pl.Series:
+    """Strips padding, composes accents and makes blanks null.
+
+    typed : the source has nulls of its own, so 'NA' is a word there and an apostrophe guards nothing
+    """
+
+    def tidied(values: pl.Series) -> pl.Series:
+        values = values.str.strip_chars(PADDING)
+        if (values.str.len_bytes() != values.str.len_chars()).any():
+            values = values.str.normalize("NFC")
+        values = values.set(values.is_in([""] if typed else BLANKS).fill_null(False), None)
+        if not typed and values.str.starts_with("'").any():
+            values = values.str.replace(f"^'({_NEEDS_GUARD})", "${1}")
+        return values
+
+    if text.head(1000).n_unique() < 100 and tidied(levels := text.unique()).equals(levels):
+        return text
+    return tidied(text)

@@ -1,0 +1,174 @@
+"""Wide data: a row for each person and a column for each item, scored slice by slice."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from eirm_core.data.dataset import NOT_GIVEN, Dataset, Partition
+from eirm_core.data.derived import Derivation, plan_derivation
+from eirm_core.data.items import ItemTable, item_frame, label_codes, read_items
+from eirm_core.data.layout import Layout
+from eirm_core.data.partitioning import partition
+from eirm_core.data.partitions import WidePartition, pick
+from eirm_core.data.persons import enrol, no_rows, read_covariates
+from eirm_core.data.problems import Problem, collecting, listing, missing_column, raise_errors, refusal
+from eirm_core.data.readers.table import ROW, Slice, Table
+from eirm_core.data.rules import outcome_table
+from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, look_up, unknown_problems
+from eirm_core.data.sources import Sources, match_columns, open_tables
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What scoring one slice found. `highest` is each scaled item's greatest cell."""
+
+    highest: np.ndarray
+    n_given: int
+    unknowns: list[Unknown]
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Everything needed to score any slice of the files. It pickles."""
+
+    sources: Sources
+    table: ItemTable
+    derivation: Derivation
+    person_columns: tuple[str, ...]
+    problems: tuple[Problem, ...]
+
+    def score(self, file: int, part: Slice) -> tuple[pl.DataFrame, pl.DataFrame, Tally]:
+        """The slice's person columns as they were read, with `ROW`; its cells; and its tally."""
+        frame = self.sources.read(file, part)
+        present = {column.name: column for column in frame.get_columns()}
+        place, declared = partial(self.sources.place, frame), self.sources.declared(file)
+        cells, highest, unknowns, n_given = {}, {}, [], {}
+        for item in self.derivation.read:
+            rule, column = self.table.rules[item], present.get(item)
+            if column is None:
+                cells[item], highest[item], n_given[item] = (
+                    pl.Series(item, np.full(frame.height, NOT_GIVEN, np.int8)),
+                    0,
+                    0,
+                )
+            elif item not in declared and (top := _highest(column)) is not None and rule.is_plain_up_to(top):
+                cells[item] = column if column.dtype == pl.Int8 else column.cast(pl.Int8)
+                highest[item], n_given[item] = top, len(column) - column.null_count()
+            else:
+                codes, index = distinct(column)
+                known = look_up(rule, codes, declared.get(item))
+                found = known.take(index)
+                if UNKNOWN in known and len(rows := np.flatnonzero(found == UNKNOWN)):
+                    unknowns += self.derivation.unknown(item, found, rows, codes, index, place)
+                cells[item] = pl.Series(item, found)
+        if self.derivation.needed:
+            arrays = {item: column.fill_null(NOT_GIVEN).to_numpy(writable=True) for item, column in cells.items()}
+            booklets = present.get(self.sources.layout.booklet or "")
+            unknowns += self.derivation.apply(arrays, booklets, self.table.rules, place)
+            cells = {item: pl.Series(item, array) for item, array in arrays.items()}
+        scaled = self.table.scaled
+        for item in (item for item in scaled if item not in highest):
+            array = cells[item].to_numpy()
+            highest[item], n_given[item] = array.max(initial=0), int(np.count_nonzero(array != NOT_GIVEN))
+        tally = Tally(np.array([highest[item] for item in scaled]), sum(n_given[item] for item in scaled), unknowns)
+        persons = pick(frame, [name for name in (*self.person_columns, ROW) if name in present])
+        return persons, pl.DataFrame([cells[item] for item in scaled]), tally
+
+    def findings(self, tallies: list[Tally]) -> list[Problem]:
+        unknowns = [unknown for tally in tallies for unknown in tally.unknowns]
+        return [*self.problems, *unknown_problems(unknowns, self.table.rules)]
+
+
+def prepare(data: Any, items: Any, layout: Layout) -> tuple[Scorer, list[Table]]:
+    """Reads the headers and the item table, and no responses yet."""
+    if items is None:
+        remedy = "Give an item table, or a list or pattern of columns. For long data, name the response column."
+        raise refusal("no items", "items", "Nothing says which columns are items.", remedy)
+    tables = open_tables(data, layout)
+    names = dict.fromkeys(name for table in tables for name in table.header.columns)
+    table = read_items(*item_frame(items, list(names), layout), layout, label_codes(layout.labels))
+    sources = match_columns(tables, layout, table.names, [layout.id])
+    present, listed = dict.fromkeys(sources.columns), set(table.names)
+    derivation = plan_derivation(table, present, layout)
+    problems = [
+        *table.problems,
+        *_absent_items([item for item in derivation.read if item not in present], sources, table),
+    ]
+    if clash := [name for name in layout.required if name in listed]:
+        message = f"{listing(clash)} is listed as an item, but describes the persons."
+        raise refusal("bad rule", table.name, message, "Take it out of the items.")
+    if not layout.background and (absent := [name for name in layout.required if name not in present]):
+        raise_errors([*(missing_column(name, sources.name, list(present)) for name in absent), *problems])
+    person_columns = tuple(name for name in present if name not in listed)
+    return Scorer(sources, table, derivation, person_columns, tuple(problems)), tables
+
+
+def load_wide(data: Any, items: Any, layout: Layout) -> Dataset:
+    scorer, tables = prepare(data, items, layout)
+    scored, problems = [], list[Problem]()
+    for file, table in enumerate(tables):
+        for part in table.slices():
+            with collecting(problems):
+                scored.append((file, *scorer.score(file, part)))
+    tallies = [tally for *_, tally in scored]
+    if problems:
+        raise_errors([*problems, *scorer.findings(tallies)])
+    if not any(cells.height for _, _, cells, _ in scored):
+        raise no_rows(scorer.sources)
+    persons, notes = read_covariates(scorer.sources, [(file, frame) for file, frame, *_ in scored])
+    persons, problems = enrol(persons, scorer.sources, scorer.sources.columns)
+    cells = pl.concat([cells for _, _, cells, _ in scored])
+    return Dataset(
+        id=layout.id,
+        **scorer.table.described(np.max([tally.highest for tally in tallies], axis=0)),
+        person_columns=tuple(name for name in persons.columns if name != ROW),
+        response_columns=(),
+        cluster=layout.cluster,
+        n_persons=persons.height,
+        partitions=wide_partitions(persons, cells, sum(tally.n_given for tally in tallies), scorer.table, layout),
+        problems=(*scorer.findings(tallies), *problems, *notes),
+    )
+
+
+def wide_partitions(
+    persons: pl.DataFrame, cells: pl.DataFrame, n_given: int, table: ItemTable, layout: Layout
+) -> tuple[Partition, ...]:
+    plan = partition(persons, layout.cluster, n_given)
+    make = partial(WidePartition, text=layout.keys, **look_up_tables(table))
+    if plan.order is None:
+        return tuple(make(roster=persons[a:b], cells=cells[a:b]) for a, b in plan.ranges)
+    persons, cells = persons[plan.order], cells.rechunk()
+    return tuple(make(roster=persons[a:b], cells=cells, rows=plan.order[a:b]) for a, b in plan.ranges)
+
+
+def look_up_tables(table: ItemTable) -> dict[str, Any]:
+    rules = [table.rules[item] for item in table.scaled]
+    return {"outcomes": outcome_table(rules), "answered": np.array([bool(rule.answers) for rule in rules])}
+
+
+def _highest(column: pl.Series) -> int | None:
+    """None unless the column is integers that are not negative."""
+    if not column.dtype.is_integer():
+        return None
+    # As bytes without sign, negative values are the greatest, so one sweep finds both faults.
+    if column.dtype == pl.Int8:
+        return column.reinterpret(signed=False).max() or 0  # type: ignore[return-value]
+    return (column.max() or 0) if (column.min() or 0) >= 0 else None  # type: ignore[return-value, operator]
+
+
+def _absent_items(absent: list[str], sources: Sources, table: ItemTable) -> list[Problem]:
+    remedy = "Correct the name, or give the item a `status` other than 'scale'."
+    return [
+        Problem(
+            "error",
+            "missing column",
+            sources.name,
+            f"There is no column for item {item!r} of {table.name}.",
+            remedy,
+            item,
+        )
+        for item in absent
+    ]

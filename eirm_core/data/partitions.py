@@ -79,10 +79,8 @@ def pick(frame: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
 
 def cell_matrix(cells: pl.DataFrame) -> np.ndarray:
     """(n_persons, n_items) int8, item by item in memory."""
-    matrix = np.empty((cells.width, cells.height), np.int8)
-    for row, column in zip(matrix, cells.get_columns(), strict=True):
-        row[:] = (column.fill_null(NOT_GIVEN) if column.has_nulls() else column).to_numpy()
-    return matrix.T
+    end_to_end = pl.concat(cells.get_columns(), rechunk=True).fill_null(NOT_GIVEN)
+    return end_to_end.to_numpy().reshape(cells.width, cells.height).T
 
 
 def _compress(matrix: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

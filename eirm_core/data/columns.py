@@ -1,11 +1,13 @@
 """The natural type of a column. Slices are surveyed one by one, so that all come to the same type."""
 
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
-# What a column was seen to hold: the names of `_FORMS`, "text", or the types of a source that has them.
+from eirm_core.data.problems import Problem, Severity
+
+# What a column was seen to hold: the names of `_FORMS`, "text", a `_Stray`, or the types of a typed source.
 Survey = dict[str, set[Any]]
 
 _WHOLE, _EXPONENT = r"[+-]?(?:0|[1-9][0-9]{0,17})", r"(?:[eE][+-]?[0-9]+)"
@@ -16,6 +18,12 @@ _FORMS = {
     "comma or thousands": r"^[+-]?[1-9][0-9]{0,2},[0-9]{3}$",
     "comma": rf"^(?:{_WHOLE}|[+-]?),[0-9]+{_EXPONENT}?$",
 }
+
+
+class _Stray(NamedTuple):
+    """A piece of text among what are mostly fractions."""
+
+    value: str
 
 
 def survey(frame: pl.DataFrame, decimal_comma: bool = False) -> Survey:
@@ -58,8 +66,23 @@ def as_number(column: pl.Series) -> pl.Series:
     return column.cast(pl.Float64, strict=False)
 
 
-def undecided(forms: set[Any]) -> bool:
-    """Whether nothing in a column of numbers tells a decimal comma from a thousands separator."""
+def doubts(seen: Survey, used: Collection[str], place: str) -> list[Problem]:
+    """Columns that stay text though they seem meant as numbers. That is an error for those in use."""
+    problems = []
+    for name, forms in seen.items():
+        severity: Severity = "error" if name in used else "warning"
+        if strays := sorted(form.value for form in forms if isinstance(form, _Stray)):
+            message = f"Column {name!r} holds numbers, and also {strays[0]!r}."
+            remedy = "Correct the value, clear it, or list it under `missing_values`."
+            problems.append(Problem(severity, "text among numbers", place, message, remedy))
+        elif _undecided(forms):
+            message = f"In column {name!r}, a value such as 1,234 could be a fraction or over a thousand."
+            remedy = "Write its numbers with a decimal point and no thousands separator."
+            problems.append(Problem(severity, "ambiguous number", place, message, remedy))
+    return problems
+
+
+def _undecided(forms: set[Any]) -> bool:
     return "comma or thousands" in forms and "text" not in forms and ("comma" not in forms or "point" in forms)
 
 
@@ -68,22 +91,25 @@ def _forms(column: pl.Series, decimal_comma: bool) -> set[Any]:
         return set()
     if column.dtype != pl.String:
         return {column.dtype}
-    forms, rest = set(), (column.unique() if column.head(1000).n_unique() < 100 else column).drop_nulls()
+    forms: set[Any] = set()
+    values = rest = (column.unique() if column.head(1000).n_unique() < 100 else column).drop_nulls()
     for form, pattern in _FORMS.items():
-        matches = rest.str.contains(pattern)
-        if matches.any():
+        if len(rest) and (matches := rest.str.contains(pattern)).any():
             forms.add("comma" if decimal_comma and form == "comma or thousands" else form)
             rest = rest.filter(~matches)
+    words = rest.filter(~rest.str.contains("^[0-9]+$"))
+    if len(words) and len(rest) < len(values) / (2 if forms - {"integer"} else 16):
+        forms.add(_Stray(str(words.min())))
     return forms | {"text"} if len(rest) else forms
 
 
 def _natural_type(forms: set[Any]) -> Any:
     written = {form for form in forms if isinstance(form, str)}
-    types = forms - written
+    types = {form for form in forms if isinstance(form, pl.DataType)}
     if len(types) == 1 and not written:
-        (only,) = types
+        only: Any = types.pop()
         return pl.String if only == pl.Categorical else pl.Float64 if only.is_decimal() else only
-    if not forms or "text" in written or undecided(forms) or not all(dtype.is_numeric() for dtype in types):
+    if not forms or "text" in written or _undecided(forms) or not all(dtype.is_numeric() for dtype in types):
         return pl.String
     whole = written <= {"integer", "padded integer"} and all(dtype.is_integer() for dtype in types)
     return pl.Int64 if whole else pl.Float64

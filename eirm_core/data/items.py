@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from eirm_core.data import storage
-from eirm_core.data.columns import as_text
+from eirm_core.data.columns import as_text, doubts, survey
 from eirm_core.data.dataset import KINDS
 from eirm_core.data.layout import Decision, Layout
 from eirm_core.data.limits import MAX_ITEMS
@@ -68,7 +68,7 @@ def item_frame(items: Any, available: Sequence[str], layout: Layout) -> tuple[pl
     if isinstance(items, list | tuple | pl.Series | np.ndarray) or type(items).__name__ in ("Index", "Series"):
         return pl.DataFrame({"item": [str(name) for name in items]}, {"item": pl.String}), "the list of items"
     table = open_table(items, ["item"], name="the item table")
-    frame = read_whole(table, layout.columns, text=RULE_COLUMNS, numbered=True)
+    frame = read_whole(table, ["n_options", *layout.columns], text=RULE_COLUMNS, numbered=True)
     if "item" not in frame.columns:
         raise_errors([missing_column("item", table.header.name, table.header.columns)])
     return frame, table.header.name
@@ -79,7 +79,11 @@ def read_items(frame: pl.DataFrame, name: str, layout: Layout, labels: Sequence[
         message = f"It has {frame.height:,} items, and the limit is {MAX_ITEMS:,}."
         raise refusal("limit", name, message, "Check that it names items and not persons.")
     frame, problems = _named_once(frame, name)
-    rows = {row["item"]: row for row in frame.select(c for c in (*RULE_COLUMNS, ROW) if c in frame).to_dicts()}
+    properties = frame.drop("item", *RULE_COLUMNS[1:], strict=False)
+    problems += doubts(survey(properties), layout.columns, name)
+    rows = {
+        row["item"]: row for row in frame.select(c for c in (*RULE_COLUMNS, "n_options", ROW) if c in frame).to_dicts()
+    }
     for row in rows.values():
         row["status"] = fold(row.get("status") or ("part" if row.get("part_of") else "scale"))
     problems += [_decide(decision, rows, name) for decision in layout.decisions]

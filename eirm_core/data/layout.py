@@ -35,6 +35,20 @@ class Trailing:
 
 
 @dataclass(frozen=True)
+class Thresholds:
+    """Where the checks start to warn.
+
+    responses : fewer responses to an item than this
+    item_rest : a lower correlation of an item with the rest of the test
+    missing   : a greater share of an item's responses omitted or invalid, or not reached
+    """
+
+    responses: int = 50
+    item_rest: float = 0.2
+    missing: float = 0.1
+
+
+@dataclass(frozen=True)
 class Layout:
     """
     id             : the column that names a person
@@ -46,6 +60,7 @@ class Layout:
     repeats        : long data may hold several responses of one person to one item
     columns        : other columns that will be asked for; a header in another letter case takes this spelling
     booklet        : the column that names a person's booklet
+    equivalent_groups : booklets were dealt at random, so they share a scale even if they share no item
     background     : files with more columns about the persons, joined by id
     omitted, invalid, not_reached, not_given : codes for the items whose row in the item table gives none
     missing_values : for a person column, the codes that stand for no value
@@ -54,6 +69,7 @@ class Layout:
     fields         : for fixed-width files, a table of `name`, `start` and `end` or `width`
     sheet          : the sheet of an Excel workbook that has several
     encoding       : of text that is not UTF-8, UTF-16 or Windows-1252
+    thresholds     : for the checks
     """
 
     id: str = "id"
@@ -65,6 +81,7 @@ class Layout:
     repeats: bool = False
     columns: tuple[str, ...] = ()
     booklet: str | None = None
+    equivalent_groups: bool = False
     background: tuple[str, ...] = ()
     omitted: tuple[Code, ...] = ()
     invalid: tuple[Code, ...] = ()
@@ -76,6 +93,7 @@ class Layout:
     fields: str | None = None
     sheet: str | None = None
     encoding: str | None = None
+    thresholds: Thresholds = Thresholds()
 
     @property
     def keys(self) -> tuple[str, ...]:

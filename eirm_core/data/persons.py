@@ -52,12 +52,11 @@ def covariate_notes(seen: Survey, blanked: Counter[str], sources: Sources) -> li
     if blanked:
         message = f"Missing codes in {listing(blanked)} are read as no value ({counted(blanked.total(), 'cell')})."
         problems.append(Problem("note", "missing values", sources.name, message))
-    for name in (name for name, forms in seen.items() if name not in sources.layout.keys and columns.undecided(forms)):
-        used = name in sources.layout.weights or name in sources.layout.columns
-        message = f"In column {name!r}, a value such as 1,234 could be a fraction or over a thousand."
-        remedy = "Write its numbers with a decimal point and no thousands separator."
-        problems.append(Problem("error" if used else "warning", "ambiguous number", sources.name, message, remedy))
-    return problems
+    layout = sources.layout
+    # A weight that is no number has a message of its own, which names the row.
+    spared = {*layout.keys, layout.item, *(name for name in layout.weights if "text" in seen.get(name, ()))}
+    doubtful = {name: forms for name, forms in seen.items() if name not in spared}
+    return problems + columns.doubts(doubtful, (*layout.weights, *layout.columns), sources.name)
 
 
 def no_rows(sources: Sources) -> Exception:

@@ -18,6 +18,8 @@ from eirm_core.data.text import as_code
 
 BLANK = "blank"  # the word that stands for an empty cell in a list of codes
 OTHER = "(other)"
+NO_MARK = "0"  # as scanners write it; beside options from 1 or A up, it is wrong unless it is listed as missing
+UNDECIDED = "?"  # the key of a drafted item
 FIRST_CELL = NOT_REACHED
 ALL_CELLS = np.arange(FIRST_CELL, MAX_CODES + 1, dtype=np.int8)
 
@@ -77,21 +79,36 @@ def parse_rule(row: Mapping[str, Any], layout: Layout, labels: Sequence[str] = (
     if row.get("scoring") is not None:
         rule = _mapped(row["item"], parse_scoring(row["scoring"]), stated)
     elif row.get("key") is not None:
-        rule = _keyed(row["item"], parse_key(row["key"]), stated)
+        rule = _keyed(row["item"], parse_key(row["key"]), row.get("n_options"), stated)
     elif labels:
         rule = _mapped(row["item"], {label: score for score, label in enumerate(labels)}, stated)
     else:
         rule = Rule(row["item"], {}, _SCORES if stated is None else _SCORES[: stated + 1], (), stated)
     if row.get("collapse") is not None:
         rule = _collapsed(rule, [_score(score, "collapse") for score in re.split(r"[;,|\s]+", row["collapse"])])
-    return replace(rule, cells={None: NOT_GIVEN, **rule.cells, **_missing_codes(row, layout, rule)})
+    known: dict[str | None, int] = {answer: cell for cell, answer in enumerate(rule.answers)}
+    return replace(rule, cells={None: NOT_GIVEN, **known, **_missing_codes(row, layout, rule)})
 
 
 def parse_key(text: str) -> list[str]:
+    if text == UNDECIDED:
+        raise BadRule(
+            "Its key is still to be filled in.", "Give the right answer, or clear the key if these are scores."
+        )
     key = list(dict.fromkeys(code for part in re.split("[;|]", text) if (code := as_code(part))))
     if not key or len(key) + len(_USUAL_ANSWERS) >= MAX_CODES:
         raise BadRule(f"Its key {text!r} is not a short list of answers.", "Write it like B, or like B;D.")
     return key
+
+
+def options_of(key: list[str], n_options: object) -> list[str]:
+    """1, 2, ... or a, b, ..., as the key is written; none if their number is not given or the key is neither."""
+    count = as_code(n_options)
+    if not count or not count.isdecimal() or not 1 < int(count) <= len(ascii_lowercase):
+        return []
+    if all(answer.isdecimal() and len(answer) <= len(count) for answer in key):
+        return [str(option) for option in range(1, int(count) + 1)]
+    return list(ascii_lowercase[: int(count)]) if set(key) <= set(ascii_lowercase) else []
 
 
 def parse_scoring(text: str) -> dict[str, int]:
@@ -130,10 +147,16 @@ def _mapped(item: str, scoring: dict[str, int], stated: int | None) -> Rule:
     return Rule(item, cells, tuple(scoring.values()), tuple(scoring), stated or top)
 
 
-def _keyed(item: str, key: list[str], stated: int | None) -> Rule:
+def _keyed(item: str, key: list[str], n_options: object, stated: int | None) -> Rule:
     if stated not in (None, 1):
         raise BadRule(f"It has a key, which scores 0 or 1, but its max_score is {stated}.", "Give it a `scoring`.")
-    return _mapped(item, {answer: int(answer in key) for answer in (*_USUAL_ANSWERS, *key, OTHER)}, 1)
+    options = options_of(key, n_options)
+    if not options:
+        return _mapped(item, {answer: int(answer in key) for answer in (*_USUAL_ANSWERS, *key, OTHER)}, 1)
+    if not set(key) <= {*options, NO_MARK}:
+        raise BadRule(f"Its key is not one of its {len(options)} options.", "Correct the `key` or `n_options`.")
+    rule = _mapped(item, {answer: int(answer in key) for answer in (*options, NO_MARK)}, 1)
+    return replace(rule, cells={code: cell for code, cell in rule.cells.items() if code in (*options, *key)})
 
 
 def _collapsed(rule: Rule, new: list[int]) -> Rule:

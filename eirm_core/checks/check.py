@@ -64,6 +64,11 @@ class Findings:
         for name, table in self.tables.items():
             write_csv(table, storage.join(folder, f"{name}.csv"))
 
+    def statistics(self) -> str:
+        """The main classical statistics, as plain text."""
+        items = self.items.select("item", "n", "proportion_correct", "item_rest", "omitted", "not_reached", "flags")
+        return "\n\n".join(map(_plain, (items, self.booklets)))
+
     def summary(self, most: int | None = None) -> str:
         """The counts, then the problems; of each kind of warning or note, at most `most`."""
         severities = Counter(problem.severity for problem in self.problems)
@@ -127,6 +132,18 @@ def check(
     return Findings(tuple(problems), dataset, _with_flags(statistics, problems), distractors, booklets)
 
 
+def _plain(table: pl.DataFrame) -> str:
+    columns = []
+    for column in table:
+        shown = (
+            "" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value) for value in column
+        )
+        cells = [column.name, *shown]
+        pad, width = str.rjust if column.dtype.is_numeric() else str.ljust, max(map(len, cells))
+        columns.append([pad(cell, width) for cell in cells])
+    return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
 def _by_item(dataset: Dataset, statistics: pl.DataFrame, distractors: pl.DataFrame) -> list[Item]:
     answers: dict[str, list[dict[str, Any]]] = {}
     for answer in distractors.iter_rows(named=True):
@@ -140,7 +157,7 @@ def _design(sums: Sums, dataset: Dataset, usable: np.ndarray, unlinked: Severity
         message = f"{counted(sums.n_unanswered, 'person')} answered no item, such as {listing(sums.unanswered)}."
         yield Problem("warning", "no responses", "persons", message, "They are set aside from the calibration.")
     if dataset.unscaled.height:
-        message = f"{counted(dataset.unscaled.height, 'item')} only listed: {listing(dataset.unscaled['item'])}."
+        message = f"Not calibrated, by status or decision: {listing(dataset.unscaled['item'])}."
         yield Problem("note", "not calibrated", "the item table", message)
     if not usable.any():
         yield Problem("error", "no items", "items", "No item has two different scores.", "Check the keys and scoring.")

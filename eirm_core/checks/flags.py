@@ -95,7 +95,7 @@ def _options(item: Item, thresholds: Thresholds) -> Iterator[Problem]:
     chosen = {answer["answer"].casefold(): answer["n"] for answer in item.chosen}
     kinds = {answer.isdecimal() for answer in chosen.keys() - {NO_MARK, OTHER}}
     if item.scores == {0} and kinds == {not key[0].isdecimal()}:
-        message = f"Its key is {item.row['key']!r}, but its answers are {listing(answer['answer'] for answer in item.chosen)}."
+        message = f"Its key is {item.row['key']!r}, but its answers are {listing(chosen)}."
         yield item.problem("error", "likely wrong key", message, "Write the key as the answers are written.")
         return
     options = options_of(key, item.row.get("n_options")) or _apparent_options(key, chosen)

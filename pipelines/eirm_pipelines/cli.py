@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import typer
 
 from eirm_core.errors import InputError
+from eirm_pipelines.commands.check import check
 from eirm_pipelines.commands.dashboard import dashboard
 from eirm_pipelines.commands.fit import fit
+from eirm_pipelines.commands.init import init
 from eirm_pipelines.commands.run import run
 from eirm_pipelines.commands.simulate import simulate
 from eirm_pipelines.errors import NotConverged
@@ -18,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (run, fit, simulate, dashboard):
+for command in (run, fit, check, init, simulate, dashboard):
     app.command()(command)
 
 

@@ -1,0 +1,61 @@
+"""`eirm check`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+
+def check(
+    data: Annotated[list[str], Argument(help="A cycle's configuration in YAML, or one or more response files.")],
+    items: Annotated[str | None, Option(help="The item table, or a pattern for the item columns.")] = None,
+    id: Annotated[str, Option(help="The column that names a person.")] = "id",
+    weight: Annotated[list[str] | None, Option(help="A column of sampling weights.")] = None,
+    cluster: Annotated[list[str] | None, Option(help="The sampling cluster; repeat it for a joint key.")] = None,
+    booklet: Annotated[str | None, Option(help="The column that names a person's booklet.")] = None,
+    response: Annotated[str | None, Option(help="For long data, the response column.")] = None,
+    background: Annotated[list[str] | None, Option(help="A file of person columns, joined by id.")] = None,
+    fields: Annotated[str | None, Option(help="For fixed-width files, the table of their fields.")] = None,
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None,
+    encoding: Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for the problems and the classical statistics.")] = None,
+) -> None:
+    """List every problem with the input, and give classical statistics. Exits with 2 if any is an error."""
+    from eirm_core.checks.check import check as check_input
+    from eirm_core.data.layout import Layout
+    from eirm_jobs.publish import draft_for, publish_files
+    from eirm_pipelines.config import read_cycle
+    from eirm_pipelines.errors import ConfigurationError
+
+    layout = Layout(
+        id=id,
+        cluster=tuple(cluster or ()),
+        weights=tuple(weight or ()),
+        booklet=booklet,
+        response=response,
+        background=tuple(background or ()),
+        fields=fields,
+        sheet=sheet,
+        encoding=encoding,
+    )
+    if data[0].lower().endswith((".yaml", ".yml")):
+        if len(data) > 1 or items or layout != Layout():
+            raise ConfigurationError(f"{data[0]} says what to read. Give it alone, or with --out.")
+        cycle = read_cycle(Path(data[0]))
+        data, items, layout = list(cycle.responses), cycle.items, cycle.layout
+        for model in cycle.models:
+            layout = model.layout(layout.id, layout)
+        anchored = all(model.anchors for model in cycle.models)
+        findings = check_input(data, items, layout, models=cycle.models, anchored=anchored)
+    else:
+        findings = check_input(data, items, layout)
+    if findings.dataset and not out:
+        print(findings.statistics(), end="\n\n")
+    print(findings.summary())
+    if out:
+        with draft_for(out) as folder:
+            findings.save(folder)
+            publish_files(folder, out, [*data, *layout.background, *filter(None, (items, layout.fields))])
+        print(f"The tables are in {out}.")
+    if findings.errors:
+        raise Exit(2)

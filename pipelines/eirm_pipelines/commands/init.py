@@ -1,0 +1,105 @@
+"""`eirm init`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from eirm_core.checks.draft import Draft
+
+HEADING = """\
+# A draft: review it together with items.csv, then run `eirm check` on this file.
+# Paths are relative to this file.
+"""
+DECISIONS = """\
+  # A reviewer's rulings go here, each with its reason:
+  # decisions:
+  #   - {item: NAME, drop: true, reason: misprint in booklet 2}
+  #   - {item: NAME, rekey: C, reason: the key was copied wrongly}
+  #   - {item: NAME, collapse: [0, 0, 1], reason: partial credit is hardly used}
+"""
+
+
+def init(
+    data: Annotated[str, Argument(help="A response file.")],
+    out: Annotated[Path, Option(help="The folder for items.csv and cycle.yaml.")] = Path(),
+    id: Annotated[str | None, Option(help="The column that names a person. Guessed by default.")] = None,
+    items: Annotated[
+        str | None, Option(help="A pattern for the item columns, such as 'Q*'. Guessed by default.")
+    ] = None,
+    response: Annotated[str | None, Option(help="For long data, the response column.")] = None,
+    fields: Annotated[str | None, Option(help="For a fixed-width file, the table of its fields.")] = None,
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None,
+    encoding: Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")] = None,
+) -> None:
+    """Draft an item table and a cycle's configuration from a response file and its labels."""
+    import shlex
+
+    from eirm_core.checks.draft import draft
+    from eirm_core.data.layout import Layout
+    from eirm_core.data.problems import counted, listing
+    from eirm_core.data.tables import write_csv
+    from eirm_jobs.publish import draft_for, publish_new
+
+    drafted = draft(data, id, items, Layout(response=response, fields=fields, sheet=sheet, encoding=encoding))
+    with draft_for(out) as folder:
+        write_csv(drafted.items, folder / "items.csv")
+        (folder / "cycle.yaml").write_text(_configuration(drafted, data, out), encoding="utf-8")
+        publish_new(folder, out)
+    scaled = int((drafted.items["status"] == "scale").sum())
+    print(f"Drafted {out / 'items.csv'} with {counted(drafted.items.height, 'item')}, {scaled:,} of them to calibrate.")
+    print(f"Taken as person columns: {listing(drafted.person_columns, 40)}.")
+    if "review" in drafted.items.columns:
+        print(f"The column `review` has a question about {counted(drafted.items['review'].count(), 'item')}.")
+    print(f"Review both files. Next: eirm check {shlex.quote(str(out / 'cycle.yaml'))}")
+
+
+def _configuration(drafted: "Draft", data: str, out: Path) -> str:
+    from datetime import date
+
+    import yaml
+
+    from eirm_core.data.storage import display
+
+    layout = drafted.layout
+    reading = {
+        "id": layout.id,
+        "response": layout.response,
+        "item": layout.response and layout.item,
+        "repeats": layout.repeats,
+        "booklet": layout.booklet,
+        "fields": layout.fields and _seen_from(out, layout.fields),
+        "sheet": layout.sheet,
+        "encoding": layout.encoding,
+    }
+    model = {"name": "rasch", "model": "rasch", "weight": drafted.weight, "cluster": list(drafted.cluster)}
+    top = {
+        "programme": Path(display(data)).name.partition(".")[0] or "programme",
+        "cycle": date.today().year,
+        "responses": _seen_from(out, data),
+        "items": "items.csv",
+        "layout": _stated(reading),
+    }
+    first, second = (
+        yaml.safe_dump(part, sort_keys=False, allow_unicode=True) for part in (top, {"models": [_stated(model)]})
+    )
+    return f"{HEADING}{first}{DECISIONS}\n{second}"
+
+
+def _stated(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value}
+
+
+def _seen_from(folder: Path, place: str) -> str:
+    """Relative if the file is in or beside the folder, so that the two can move together."""
+    from eirm_core.data.storage import display, local_path
+
+    path, folder = local_path(place), folder.resolve()
+    if path is None:
+        return display(place)
+    path = path.parent.resolve() / path.name
+    for base, prefix in ((folder, ""), (folder.parent, "../")):
+        if path.is_relative_to(base):
+            return prefix + path.relative_to(base).as_posix()
+    return str(path)

@@ -1,11 +1,16 @@
 """What the user asks for, before any data are seen."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from typing import Literal, get_args
 
 from eirm_core.data.dataset import MissingRules
+from eirm_core.data.layout import Layout
+from eirm_core.errors import DesignError
 
 ModelName = Literal["rasch", "2pl", "3pl", "pcm", "rsm", "gpcm", "grm", "sequential", "nominal"]
+LinkName = Literal["logit", "probit"]
+RotationName = Literal["varimax", "oblimin", "none"]
 
 
 @dataclass(frozen=True)
@@ -17,9 +22,9 @@ class Specification:
     slopes: str | None = None
     guessing: str | None = None
     guessing_prior: tuple[float, float] = (5.0, 17.0)
-    link: Literal["logit", "probit"] = "logit"
+    link: LinkName = "logit"
     factors: int | None = None
-    rotation: Literal["varimax", "oblimin", "none"] = "oblimin"
+    rotation: RotationName = "oblimin"
     weight: str | None = None
     school_weight: str | None = None
     group: str | None = None
@@ -29,3 +34,21 @@ class Specification:
     missing: MissingRules = field(default_factory=MissingRules)
     nodes: int | None = None
     max_passes: int = 500
+
+    def __post_init__(self) -> None:
+        for name, hint in (("model", ModelName), ("link", LinkName), ("rotation", RotationName)):
+            if (value := getattr(self, name)) not in get_args(hint):
+                raise DesignError(f"There is no {name} '{value}'. Choose from {', '.join(get_args(hint))}.")
+        for name in ("factors", "nodes", "max_passes"):
+            if (value := getattr(self, name)) is not None and (not isinstance(value, Integral) or value < 1):
+                raise DesignError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
+
+    def layout(self, id: str, base: Layout | None = None) -> Layout:
+        """`base`, with what this model needs of the data."""
+        from eirm_core.formula.parse import parse
+
+        base = base or Layout()
+        response = parse(self.formula).response if self.formula else None
+        weights = dict.fromkeys([*base.weights, *filter(None, [self.weight, self.school_weight])])
+        layout = replace(base, id=id, cluster=base.cluster or self.cluster, weights=tuple(weights))
+        return replace(layout, response=response, repeats=True) if response else layout

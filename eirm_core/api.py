@@ -1,0 +1,110 @@
+"""The front door: from frames or files to a fitted model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from eirm_core.data.dataset import Dataset, MissingRules
+from eirm_core.data.layout import Code, Layout
+from eirm_core.data.load import load
+from eirm_core.data.tables import read_table
+from eirm_core.engine import Engine, Threads
+from eirm_core.errors import DesignError
+from eirm_core.estimation.calibrate import Step, calibrate
+from eirm_core.formula.parse import parse
+from eirm_core.model.grouping import cluster_to_keep_whole
+from eirm_core.model.specification import LinkName, ModelName, RotationName, Specification
+from eirm_core.results.fit import Fit
+
+
+def fit(
+    data: Any,
+    items: Any = None,
+    *,
+    id: str | None = None,
+    model: ModelName = "rasch",
+    formula: str | None = None,
+    slopes: str | None = None,
+    guessing: str | None = None,
+    guessing_prior: tuple[float, float] = Specification.guessing_prior,
+    link: LinkName = "logit",
+    factors: int | None = None,
+    rotation: RotationName = "oblimin",
+    anchors: Any = None,
+    weight: str | None = None,
+    school_weight: str | None = None,
+    group: str | None = None,
+    reference: str | int | None = None,
+    cluster: str | Sequence[str] = (),
+    crossed: str | Sequence[str] = (),
+    labels: Sequence[Code] = (),
+    missing: MissingRules | None = None,
+    layout: Layout | None = None,
+    nodes: int | None = None,
+    max_passes: int = Specification.max_passes,
+    engine: Engine | None = None,
+    progress: Callable[[Step], None] | None = None,
+) -> Fit:
+    """Fit an item response model by marginal maximum likelihood.
+
+    data           : a Polars or pandas frame or a path; wide, or long if the formula has a left side
+    items          : the item table as a frame or path, a list of columns, or a pattern such as "Q*"
+    id             : the column that names a person; by default `id`, or a formula's only grouping besides `item`
+    model          : for the items whose row in the item table names none
+    formula        : as in lme4, with effects that add to the logit; by default "~ 0 + item + (1 | id)"
+    slopes         : a formula; "~ 1" is one common slope, and "~ 0" fixes all at 1
+    guessing       : a formula for the logit of the 3PL's c, which has a Beta `guessing_prior`
+    factors        : the number of exploratory dimensions, shown after `rotation`
+    anchors        : a table of given item parameters, laid out like `Fit.items`
+    weight         : the persons' sampling weights; `school_weight` is that of the widest nested level
+    group          : gives each of its values a mean and a variance, against the `reference`
+    cluster        : the sampling cluster, for standard errors; several columns form one key
+    crossed        : groupings whose codes mean the same unit in every group
+    labels         : the responses of long data, from the lowest score up
+    missing        : what omitted, invalid and not-reached responses count as
+    layout         : further settings for reading the data
+    nodes          : adaptive nodes in each dimension, 1 being Laplace; by default the accuracy is automatic
+    engine         : where the passes run; threads by default
+    """
+    spec = Specification(
+        model=model,
+        formula=formula,
+        slopes=slopes,
+        guessing=guessing,
+        guessing_prior=guessing_prior,
+        link=link,
+        factors=factors,
+        rotation=rotation,
+        weight=weight,
+        school_weight=school_weight,
+        group=group,
+        reference=None if reference is None else str(reference),
+        cluster=_names(cluster),
+        crossed=_names(crossed),
+        missing=missing or MissingRules(),
+        nodes=nodes,
+        max_passes=max_passes,
+    )
+    id = id or (layout.id if layout else _person_column(formula))
+    layout = replace(layout or Layout(), labels=tuple(labels)) if labels else layout
+    dataset = load_for(spec, data, items, spec.layout(id, layout))
+    table = None if anchors is None else read_table(anchors)
+    return calibrate(dataset, spec, engine=engine or Threads(), anchors=table, progress=progress)
+
+
+def load_for(spec: Specification, data: Any, items: Any, layout: Layout) -> Dataset:
+    """Only the data can show which grouping is the school, so they are partitioned again if it was split."""
+    dataset = load(data, items, layout)
+    key = cluster_to_keep_whole(dataset, spec)
+    return dataset if key is None else load(data, items, replace(layout, cluster=key))
+
+
+def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names or ())
+
+
+def _person_column(formula: str | None) -> str:
+    names = {name for random in (parse(formula).random if formula else ()) for name in random.by} - {"item"}
+    if len(names) > 1 and "id" not in names:
+        raise DesignError(f"Which of {', '.join(sorted(names))} names a person? Say so with `id`.")
+    return "id" if "id" in names or not names else names.pop()

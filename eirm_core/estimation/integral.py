@@ -1,0 +1,73 @@
+"""What the rest of the engine asks of a rule that integrates over one person's latent values."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from eirm_core.model.shard import Shard
+
+Block = tuple[np.ndarray, np.ndarray]
+"""Positions (n, k) in the flat values, and the symmetric matrices (n, k, k) that belong there."""
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Each person's marginal log-likelihood at a given prior mean, with what follows from it.
+
+    mean, covariance      : (n, d) and (n, d, d), of theta given the responses
+    mean_score, mean_bend : first and negative second derivative in the prior mean
+    factor_score          : (n, d, d) derivative in the covariance factor
+    """
+
+    log_likelihood: np.ndarray
+    mean: np.ndarray
+    covariance: np.ndarray
+    mean_score: np.ndarray
+    mean_bend: np.ndarray
+    factor_score: np.ndarray
+
+
+@dataclass(frozen=True)
+class ScoreTerms:
+    """The complete-data scores of some persons, each as a combination of functions of theta.
+
+    The first function is 1. `root` (n, k, k) is the Cholesky factor of their products' posterior means; None means
+    that they are orthonormal.
+
+    columns      : which of the cells' parameters these persons touch
+    cell_score   : (k, n_columns, n)
+    mean_score   : (at most k, n, d)
+    factor_score : (at most k, n, d, d)
+    """
+
+    persons: np.ndarray
+    columns: np.ndarray
+    cell_score: np.ndarray
+    mean_score: np.ndarray
+    factor_score: np.ndarray
+    root: np.ndarray | None = None
+
+
+class Persons(Protocol):
+    """A shard's persons under one rule and one set of values."""
+
+    def at(self, prior_mean: np.ndarray, weights: np.ndarray | None = None) -> Posterior:
+        """With weights, also add these persons to the cells' sums."""
+
+    def cell_sums(self) -> list[np.ndarray]: ...
+
+    def score_terms(self, prior_mean: np.ndarray) -> Iterator[ScoreTerms]: ...
+
+
+class Integrand(Protocol):
+    """Made on the driver for one pass, and sent to every shard."""
+
+    def open(self, shard: Shard) -> Persons: ...
+
+    def gradient(self, cell_sums: list[np.ndarray]) -> np.ndarray:
+        """In `Values.coefficients`."""
+
+    def curvature(self, cell_sums: list[np.ndarray], observed: bool) -> list[Block]:
+        """Of the complete-data log-likelihood in `Values.coefficients`: expected, unless `observed`."""

@@ -1,0 +1,172 @@
+"""The marginal log-likelihood as a function of the parameters. The driver's half of a pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+from scipy import sparse
+
+from eirm_core.engine import Engine
+from eirm_core.estimation.accuracy import Accuracy, Rules
+from eirm_core.estimation.grid import Grid, Tables
+from eirm_core.estimation.population import PopulationSums
+from eirm_core.estimation.priors import GuessingPrior
+from eirm_core.estimation.spread import Columns
+from eirm_core.estimation.sweep import Need, Sums, Sweep
+from eirm_core.model.model import Model
+from eirm_core.model.parameters import Values, assembled
+
+DIFFERENCE_STEP = 1e-3  # in complete-data standard errors
+
+
+@dataclass(frozen=True)
+class Step:
+    """One pass. `gap` is the deviance that the optimiser last expected still to gain."""
+
+    number: int
+    purpose: str
+    deviance: float
+    gap: float | None
+    n_nodes: int
+
+
+@dataclass(frozen=True)
+class Point:
+    """`value` and its derivatives include the priors; `log_likelihood` does not. Parts not asked for are empty.
+
+    curvature   : of the expanded complete-data problem, so that solving it for the gradient is a step of PX-EM
+    information : observed
+    meat        : of the sandwich, where there is one
+    counts      : (n_outcomes, size) expected on the grid
+    """
+
+    x: np.ndarray
+    value: float
+    log_likelihood: float
+    rules: Rules | None
+    gradient: np.ndarray
+    curvature: np.ndarray
+    information: np.ndarray
+    meat: np.ndarray | None = None
+    counts: np.ndarray | None = None
+
+
+class Objective:
+    def __init__(self, model: Model, engine: Engine, progress: Callable[[Step], None] | None = None) -> None:
+        self.model, self.engine, self.progress = model, engine, progress
+        self.accuracy, self.prior = Accuracy(model), GuessingPrior(model)
+        spec = model.design.spec
+        self.sandwich = bool(spec.weight or spec.school_weight or spec.cluster)
+        self.steps = [Step(number + 1, "counts", np.nan, None, 0) for number in range(model.n_sweeps)]
+        self.gap: float | None = None
+
+    def evaluate(self, x: np.ndarray, need: Need, purpose: str, rules: Rules | None = None) -> Point:
+        values, empty = self.model.parameters.values(x), np.zeros(0)
+        information = self.accuracy.test_information(values)
+        if not np.isfinite(information).all():  # thresholds out of order
+            return Point(x, -np.inf, -np.inf, None, empty, empty, empty)
+        rules = rules or self.accuracy.rules(values, information)
+        jacobian = self.model.parameters.jacobian(x)
+        by_louis = need == Need.INFORMATION and isinstance(rules.persons, Grid)
+        wants_scores = by_louis or (need == Need.INFORMATION and self.sandwich)
+        columns, own, widening = self._columns(jacobian) if wants_scores else (None, None, None)
+        integrand = rules.integrand(self.model, values, own, need >= Need.CURVATURE)
+        factors = values.factors if isinstance(rules.persons, Grid) else _kept_from_zero(values, information)
+        precisions = np.linalg.inv(factors @ factors.mT) if need >= Need.CURVATURE else None
+        task = Sweep(
+            need, values, integrand, rules.levels, self.model.census.weight_scale, precisions, columns, self.sandwich
+        )
+        sums = self._sweep(task, rules, purpose)
+        penalty, penalty_gradient, penalty_curvature = self.prior.at(values)
+        point = Point(x, sums.log_likelihood + penalty, sums.log_likelihood, rules, empty, empty, empty)
+        if need == Need.VALUE or not np.isfinite(point.value):
+            return point
+
+        population = PopulationSums(*sums.population)
+        gradient = population.gradient(integrand.gradient(sums.cells)).flat() + penalty_gradient
+        point = replace(point, gradient=gradient @ jacobian)
+        if need == Need.GRADIENT:
+            return point
+
+        def complete(observed: bool) -> sparse.csr_array:
+            blocks = [
+                (places[:, :, None], places[:, None], block)
+                for places, block in integrand.curvature(sums.cells, observed)
+            ]
+            of_population = population.curvature(factors, self.model.parameters.positions, observed)
+            return assembled([*blocks, *of_population, penalty_curvature], values.size)
+
+        moves = self.model.parameters.gauge(values, shear=not isinstance(integrand, Tables))
+        point = replace(point, curvature=_expanded(complete(False), jacobian, moves))
+        if need == Need.CURVATURE:
+            return point
+
+        if self.sandwich:
+            n = self.model.census.n_clusters
+            of_prior = jacobian.T @ assembled([penalty_curvature], values.size) @ jacobian
+            point = replace(point, meat=widening.T @ sums.spread[1] @ widening * n / max(n - 1, 1) + of_prior)
+        if not isinstance(integrand, Tables):
+            return replace(point, information=self._by_differences(point))
+        hidden = widening.T @ sums.spread[0] @ widening + self.model.parameters.bend(x, gradient)
+        return replace(
+            point, information=jacobian.T @ complete(True) @ jacobian - hidden, counts=integrand.counts(sums.cells)
+        )
+
+    def _sweep(self, task: Sweep, rules: Rules, purpose: str) -> Sums:
+        sums = reduce(add, self.engine.sweep(task, self.model.sources))
+        if task.need >= Need.CURVATURE and np.isfinite(sums.reach).all():
+            self.accuracy.reach = sums.reach
+        self.steps.append(Step(len(self.steps) + 1, purpose, -2 * sums.log_likelihood, self.gap, rules.persons.n_nodes))
+        if self.progress:
+            self.progress(self.steps[-1])
+        return sums
+
+    def _columns(self, jacobian: sparse.csr_array) -> tuple[Columns, sparse.csr_array, sparse.csr_array]:
+        """Also the coefficients' Jacobian in the cells' parameters, and the columns' Jacobian in all parameters."""
+        positions = self.model.parameters.positions
+        n_coefficients = positions.coefficients.size
+        own = np.unique(jacobian[:n_coefficients].indices)
+        active = np.flatnonzero(np.diff(jacobian.indptr))
+        active = active[active >= n_coefficients]
+        column = np.full(positions.size, -1)
+        column[active] = len(own) + np.arange(len(active))
+        widening = sparse.vstack(
+            [sparse.eye_array(jacobian.shape[1], format="csr")[own], jacobian[active]], format="csr"
+        )
+        columns = Columns(
+            widening.shape[0], positions.filled(column), precise=self.model.design.spec.formula is not None
+        )
+        return columns, jacobian[:n_coefficients][:, own], widening
+
+    def _by_differences(self, point: Point) -> np.ndarray:
+        """Louis' identity does not hold for a rule whose nodes move with the parameters, but its gradient is exact."""
+        information = np.zeros(point.curvature.shape)
+        for number in np.unique(self.model.parameters.jacobian(point.x).indices):
+            x, step = point.x.copy(), min(DIFFERENCE_STEP / np.sqrt(point.curvature[number, number]), 1e-3)
+            x[number] += step
+            information[number] = (
+                point.gradient - self.evaluate(x, Need.GRADIENT, "difference", point.rules).gradient
+            ) / step
+        return (information + information.T) / 2
+
+
+def _kept_from_zero(values: Values, information: np.ndarray) -> np.ndarray:
+    """Factors for the curvature alone. As a variance vanishes, the complete-data curvature would halt every step."""
+    signs = np.where(np.diagonal(values.factors, axis1=1, axis2=2) < 0, -1, 1)
+    return np.linalg.cholesky(values.covariances + np.diag(np.minimum(0.2 / information, 1e3))) * signs[:, None]
+
+
+def _expanded(complete: sparse.csr_array, jacobian: sparse.csr_array, moves: np.ndarray) -> np.ndarray:
+    """Parameter expansion for any map: let each step take the moves that change no probability, wherever they help.
+
+    This is the Schur complement over those moves. With anchors or priors they help less, and are taken less.
+    """
+    pushed = complete @ moves
+    mixed = jacobian.T @ pushed
+    curvature = (jacobian.T @ complete @ jacobian).toarray() - mixed @ np.linalg.pinv(
+        moves.T @ pushed, hermitian=True
+    ) @ mixed.T
+    diagonal = np.diag(curvature)
+    return curvature + np.diag(np.where(diagonal > 0, 1e-12 * diagonal, 1.0))

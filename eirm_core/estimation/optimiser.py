@@ -1,0 +1,159 @@
+"""One optimiser for every model: steps of parameter-expanded EM, accelerated by quasi-Newton (L-BFGS) updates.
+
+The EM step is a scoring step on the complete-data problem, so it needs only the exact gradient and also serves rules
+for which EM proper is not valid. Where progress stays slow, the observed information takes its place.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from eirm_core.estimation.accuracy import Rules
+from eirm_core.estimation.grid import Grid
+from eirm_core.estimation.objective import Objective, Point
+from eirm_core.estimation.sweep import Need
+
+GAP = 1e-6  # of deviance still to gain: the estimates are then within a thousandth of a standard error
+CONFIRM_AT = 0.05
+MEMORY = 30
+LONGEST_MOVE = 3.0  # logits
+
+Solver = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """`integration_error` is the deviance's distance from that of the finer rule."""
+
+    point: Point
+    converged: bool
+    integration_error: float | None
+
+
+class Optimiser:
+    """`shrinkage` (n_parameters,) are the precisions of normal priors around zero, for effects that are not yet integrated."""
+
+    def __init__(self, objective: Objective, shrinkage: np.ndarray | None = None) -> None:
+        self.objective, self.shrinkage = objective, shrinkage
+        self.history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MEMORY)
+        self.observed: Solver | None = None
+        self.gaps: list[float] = []
+        self.confirmed: Rules | None = None
+        self.integration_error: float | None = None
+
+    def maximise(self, x: np.ndarray, roughly: bool = False) -> Optimum:
+        """`roughly` stops as soon as the rules are confirmed, without the information."""
+        point = self._evaluate(x)
+        while self._passes_left():
+            step = self._direction(point)
+            gap = self.objective.gap = float(step @ point.gradient)
+            self.gaps.append(gap)
+            if gap < CONFIRM_AT and not self._is_confirmed(point):
+                point = self._evaluate(point.x)
+            elif (point.information.size and gap < 10 * GAP) or (roughly and gap < CONFIRM_AT):
+                return Optimum(point, True, self.integration_error)
+            elif gap < GAP or self._is_slow(point):
+                point = self._inform(point)
+            elif moved := self._search(point, step):
+                point = moved
+            elif point.information.size:
+                break
+            else:
+                point = self._inform(point)
+        return Optimum(point if point.information.size else self._inform(point), False, self.integration_error)
+
+    def _evaluate(self, x: np.ndarray, need: Need = Need.CURVATURE) -> Point:
+        point = self.objective.evaluate(x, need, "step" if need == Need.CURVATURE else "information")
+        if self.shrinkage is None or not np.isfinite(point.value):
+            return point
+        pull, bend = self.shrinkage * x, np.diag(self.shrinkage)
+        point = replace(
+            point, value=point.value - x @ pull / 2, gradient=point.gradient - pull, curvature=point.curvature + bend
+        )
+        return replace(point, information=point.information + bend) if point.information.size else point
+
+    def _passes_left(self) -> bool:
+        return (
+            sum(step.purpose != "difference" for step in self.objective.steps)
+            < self.objective.model.design.spec.max_passes
+        )
+
+    def _direction(self, point: Point) -> np.ndarray:
+        direction, sizes = point.gradient.copy(), []
+        for move, change in reversed(self.history):
+            sizes.append(move @ direction / (move @ change))
+            direction -= sizes[-1] * change
+        direction = (self.observed or solver(point.curvature, np.diag(np.diag(point.curvature))))(direction)
+        for (move, change), size in zip(self.history, reversed(sizes), strict=True):
+            direction += (size - change @ direction / (move @ change)) * move
+        return direction
+
+    def _search(self, point: Point, step: np.ndarray) -> Point | None:
+        """Shorten the step until the penalised likelihood rises."""
+        parameters = self.objective.model.parameters
+        before, after = parameters.values(point.x), parameters.values(point.x + step)
+        moves = (
+            (after.coefficients - before.coefficients)[:, 0],
+            after.means - before.means,
+            2 * (after.factors - before.factors),
+        )
+        longest = max(np.abs(move).max() for move in moves)
+        step = step * min(1, LONGEST_MOVE / (longest + 1e-300))
+        for _ in range(12):
+            trial, slope = self._evaluate(point.x + step), step @ point.gradient
+            if not np.isfinite(trial.value):
+                step = step / 4
+                continue
+            # Near the top, rules that differ or move blur the value; the slopes at both ends still tell.
+            gain, trapezoid = trial.value - point.value, (slope + step @ trial.gradient) / 2
+            if gain > 1e-4 * slope or (trapezoid > 0 and gain > -(0.001 if trial.rules == point.rules else 0.1)):
+                change = point.gradient - trial.gradient
+                if step @ change > 1e-3 * slope:
+                    self.history.append((step, change))
+                return trial
+            if trial.rules != point.rules:
+                point = self._evaluate(point.x)
+            step = step * np.clip(slope / (2 * (slope - min(gain, 0))), 0.1, 0.5)
+        return None
+
+    def _is_slow(self, point: Point) -> bool:
+        """Whether the observed information would repay its cost, which by differences is a pass for each parameter."""
+        assert point.rules is not None
+        patience = 8 if isinstance(point.rules.persons, Grid) else 10 + len(point.x)
+        return len(self.gaps) > patience and self.gaps[-1] > max(self.gaps[-4] / 100, 30 * GAP)
+
+    def _inform(self, point: Point) -> Point:
+        point = self._evaluate(point.x, Need.INFORMATION)
+        self.observed = solver(
+            point.information, point.curvature, 1e-3 if len(self.objective.model.redundant) else 1e-9
+        )
+        self.history.clear()
+        self.gaps.clear()
+        return point
+
+    def _is_confirmed(self, point: Point) -> bool:
+        assert point.rules is not None
+        accuracy = self.objective.accuracy
+        if point.rules == self.confirmed or not (finer := accuracy.confirming(point.rules)):
+            return True
+        check = self.objective.evaluate(point.x, Need.VALUE, "finer rule", finer)
+        self.integration_error = 2 * abs(check.log_likelihood - point.log_likelihood)
+        if self.integration_error > point.rules.tolerance and accuracy.refine(point.rules):
+            self.gaps.clear()
+            return False
+        self.confirmed = point.rules
+        return True
+
+
+def solver(matrix: np.ndarray, damping: np.ndarray, least: float = 0.0) -> Solver:
+    """Solves by `matrix`, with as little of `damping` added as makes it positive definite."""
+    for share in (least, 1e-6, 1e-4, 1e-3, 1e-2, 0.05, 0.2, 1.0, 5.0, 100.0):
+        try:
+            factor = cho_factor(matrix + max(share, least) * damping, check_finite=False)
+        except np.linalg.LinAlgError:
+            continue
+        return lambda vector: cho_solve(factor, vector, check_finite=False)
+    return lambda vector: (vector.T / np.diag(damping)).T

@@ -1,0 +1,101 @@
+"""The normal population's share of the gradient and of the complete-data curvature."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eirm_core.estimation.integral import Posterior
+from eirm_core.estimation.nesting import Node
+from eirm_core.model.parameters import Entries, Values
+from eirm_core.model.shard import Shard, summing
+
+
+class PopulationTally:
+    """Adds up, over a shard's nodes, what each person gives. Wide regressors then enter once, not once a node."""
+
+    def __init__(self, shard: Shard, values: Values) -> None:
+        self.shard, self.n_strata = shard, len(values.means)
+        self._sums: list[np.ndarray] = []
+
+    def add(self, node: Node, posterior: Posterior, weights: np.ndarray) -> None:
+        varying = np.column_stack([node.regressors, np.ones(len(weights))])
+        right = np.hstack([varying, posterior.mean_score])
+        parts = [
+            (varying * weights[:, None])[:, :, None] * right[:, None],
+            posterior.factor_score * weights[:, None, None],
+        ]
+        self._sums = [a + b for a, b in zip(parts, self._sums, strict=True)] if self._sums else parts
+
+    def sums(self, precisions: np.ndarray | None) -> list[np.ndarray]:
+        """The fields of `PopulationSums`. The Gram matrix is left empty without `precisions`."""
+        products, factor_score = self._sums
+        n_varying, fixed = products.shape[1], self.shard.regressors
+        moments = products[:, :, n_varying - 1 :]
+        by_stratum = summing(self.shard.stratum, self.n_strata) if self.n_strata > 1 else np.ones((1, len(fixed)))
+        of_fixed = np.stack([(by_stratum * column) @ fixed for column in moments[:, -1].T], -1)
+        of_varying, factor_score = (
+            (by_stratum @ a.reshape(len(a), -1)).reshape(-1, *a.shape[1:]) for a in (moments, factor_score)
+        )
+        gram = np.zeros(0) if precisions is None else self._gram(products[:, :, :n_varying], precisions)
+        return [np.concatenate([of_fixed, of_varying], 1), factor_score, gram]
+
+    def _gram(self, products: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+        n_regressors = self.shard.regressors.shape[1] + products.shape[1] - 1
+        gram = np.zeros((n_regressors * precisions.shape[1],) * 2)
+        for stratum in np.unique(self.shard.stratum) if n_regressors else ():
+            rows = self.shard.stratum == stratum if self.n_strata > 1 else slice(None)
+            fixed, own = self.shard.regressors[rows], products[rows]
+            scaled, mixed = fixed * np.sqrt(own[:, -1, -1:]), fixed.T @ own[:, -1, :-1]
+            gram += np.kron(
+                np.block([[scaled.T @ scaled, mixed], [mixed.T, own[:, :-1, :-1].sum(0)]]), precisions[stratum]
+            )
+        return gram
+
+
+@dataclass(frozen=True)
+class PopulationSums:
+    """
+    cross        : (n_strata, n_regressors + 1, 1 + d) weighted sums of (regressors, 1) times (1, the mean's score)
+    factor_score : (n_strata, d, d)
+    gram         : the regressors' weighted products, each times its stratum's precision
+    """
+
+    cross: np.ndarray
+    factor_score: np.ndarray
+    gram: np.ndarray
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.cross[:, -1, 0]
+
+    def gradient(self, of_coefficients: np.ndarray) -> Values:
+        return Values(of_coefficients, self.cross[:, :-1, 1:].sum(0), self.cross[:, -1, 1:], self.factor_score)
+
+    def curvature(self, factors: np.ndarray, at: Values, observed: bool) -> list[Entries]:
+        """The negative Hessian of -log|F| - |z|^2 / 2, with z = F^-1 (theta - mean). Its expectation has scores of 0."""
+        inverse = np.linalg.inv(factors)
+        precision, n = inverse.mT @ inverse, self.sizes[:, None, None]
+        scores = self.cross[..., 1:] * observed
+        spread = self.factor_score * observed + n * inverse.mT  # the sum of (the mean's score) z'
+        mean_mean = np.einsum("gk,gde->gkde", self.cross[..., 0], precision)
+        mean_factor = np.einsum("gdi,gkj->gkdij", precision, scores @ factors) + np.einsum(
+            "gki,gjd->gkdij", scores, inverse
+        )
+        factor_factor = (
+            np.einsum("gik,gjl->gijkl", precision, factors.mT @ spread)
+            + np.einsum("gil,gjk->gijkl", spread - n * inverse.mT, inverse)
+            + np.einsum("gkj,gli->gijkl", spread, inverse)
+        )
+        regression, by_factor = at.regression.ravel(), at.factors[:, None, None]
+        mirrored = [
+            (at.regression[:, :, None], at.means[:, None, None], mean_mean[:, :-1]),
+            (at.regression[:, :, None, None], by_factor, mean_factor[:, :-1]),
+            (at.means[:, :, None, None], at.factors[:, None], mean_factor[:, -1]),
+        ]
+        return [
+            (regression[:, None], regression, self.gram),
+            (at.means[:, :, None], at.means[:, None], mean_mean[:, -1]),
+            (at.factors[..., None, None], by_factor, factor_factor),
+            *mirrored,
+            *((columns, rows, numbers) for rows, columns, numbers in mirrored),
+        ]

@@ -1,0 +1,98 @@
+"""A model at its estimates, and what the responses then say about each person and each school."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import polars as pl
+
+from eirm_core.data.dataset import Dataset
+from eirm_core.engine import Arrays, Engine
+from eirm_core.estimation.accuracy import Accuracy
+from eirm_core.estimation.integral import Integrand
+from eirm_core.estimation.nesting import Nesting
+from eirm_core.estimation.rules import Adaptive
+from eirm_core.model.grouping import Units
+from eirm_core.model.model import Model
+from eirm_core.model.parameters import Values
+from eirm_core.model.shard import Shard
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Posterior means (n, k) and covariances (n, k, k)."""
+
+    mean: np.ndarray
+    covariance: np.ndarray
+
+    @classmethod
+    def of_mixture(cls, first: np.ndarray, second: np.ndarray) -> "Moments":
+        return cls(first, second - first[:, :, None] * first[:, None])
+
+    @classmethod
+    def joined(cls, parts: list["Moments"]) -> "Moments":
+        return cls(np.concatenate([part.mean for part in parts]), np.concatenate([part.covariance for part in parts]))
+
+    def transformed(self, matrix: np.ndarray) -> "Moments":
+        return Moments(self.mean @ matrix.T, matrix @ self.covariance @ matrix.T)
+
+    @property
+    def sd(self) -> np.ndarray:
+        return np.sqrt(np.maximum(np.diagonal(self.covariance, axis1=1, axis2=2), 0))
+
+
+@dataclass(frozen=True)
+class Solution:
+    dataset: Dataset
+    model: Model
+    x: np.ndarray
+    covariance: np.ndarray
+    accuracy: Accuracy
+
+    @cached_property
+    def values(self) -> Values:
+        return self.model.parameters.values(self.x)
+
+    def persons(self, engine: Engine) -> tuple[Moments, np.ndarray]:
+        """Theta for each person in the dataset's order, and whether they gave a response."""
+        parts = list(engine.sweep(partial(_of_persons, *self._task()), self.model.sources))
+        return Moments.joined([moments for moments, _ in parts]), np.concatenate([responded for _, responded in parts])
+
+    def levels(self, engine: Engine) -> list[tuple[Units, Moments]]:
+        """The standardised effects of each nested level."""
+        if not (levels := self.model.design.persons.levels):
+            return []
+        parts = list(engine.sweep(partial(_of_levels, *self._task()), self.model.sources))
+        found = []
+        for depth, level in enumerate(levels):
+            units = [Units.of(partition.persons(level.key), level.key).values for partition in self.dataset.partitions]
+            found.append((Units(pl.concat(units)), Moments.joined([part[depth] for part in parts])))
+        return found
+
+    def _task(self) -> tuple[Values, Integrand, tuple[Adaptive, ...]]:
+        rules = self.accuracy.rules(self.values, self.accuracy.test_information(self.values))
+        return self.values, rules.integrand(self.model, self.values), rules.levels
+
+
+def _of_persons(
+    values: Values, integrand: Integrand, rules: tuple[Adaptive, ...], arrays: Arrays
+) -> tuple[Moments, np.ndarray]:
+    shard = Shard(**arrays)
+    persons = integrand.open(shard)
+    first, second = np.zeros((len(shard), values.n_dimensions)), np.zeros((len(shard), *values.factors.shape[1:]))
+    for node in Nesting(shard, values, persons, rules).nodes():
+        posterior = persons.at(node.prior_mean)
+        first += node.share[:, None] * posterior.mean
+        second += node.share[:, None, None] * (
+            posterior.covariance + posterior.mean[:, :, None] * posterior.mean[:, None]
+        )
+    return Moments.of_mixture(first, second), np.diff(shard.code_offsets) > 0
+
+
+def _of_levels(values: Values, integrand: Integrand, rules: tuple[Adaptive, ...], arrays: Arrays) -> list[Moments]:
+    shard = Shard(**arrays)
+    nesting = Nesting(shard, values, integrand.open(shard), rules)
+    return [
+        Moments.of_mixture(np.einsum("su,sur->ur", share, z), np.einsum("su,sur,sut->urt", share, z, z))
+        for share, z in zip(nesting.shares, nesting.effects, strict=True)
+    ]

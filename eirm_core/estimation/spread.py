@@ -1,0 +1,104 @@
+"""How a shard's scores vary: within persons and schools, for Louis' identity, and between clusters, for the sandwich."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eirm_core.estimation.integral import Persons, ScoreTerms
+from eirm_core.estimation.nesting import Nesting, Node
+from eirm_core.model.parameters import Values
+from eirm_core.model.shard import Shard, summing
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The matrices' columns: first the cells' parameters, then each population value that is not fixed.
+
+    of_value : the latter's columns, or -1
+    precise  : multiply in double precision, as columns that a formula makes may be nearly collinear
+    """
+
+    count: int
+    of_value: Values
+    precise: bool
+
+
+class ScoreSpread:
+    def __init__(
+        self, shard: Shard, nesting: Nesting, columns: Columns, unit_weight: np.ndarray, sandwich: bool
+    ) -> None:
+        self.shard, self.nesting, self.columns, self.unit_weight, self.sandwich = (
+            shard,
+            nesting,
+            columns,
+            unit_weight,
+            sandwich,
+        )
+        self.hidden = np.zeros((columns.count, columns.count))
+        self.dtype = np.float64 if columns.precise else np.float32
+        self.scores: list[np.ndarray] = []
+        self._pending: tuple[np.ndarray, np.ndarray] = (np.zeros(0, int), np.zeros((0, 0)))
+
+    def add(self, persons: Persons, node: Node) -> None:
+        shard, levels = self.shard, self.nesting.levels
+        roots = np.sqrt(shard.weight * self.unit_weight * node.share).astype(self.dtype)
+        scores = np.zeros((len(shard), self.columns.count), self.dtype) if self.sandwich or levels else None
+        for terms in persons.score_terms(node.prior_mean):
+            columns, rows = self._rows(terms, node)
+            if scores is not None:
+                scores[terms.persons[:, None], columns] = rows[0].T
+            rows[1:] *= roots[terms.persons]
+            self._add_hidden(columns, sum((row @ row.T for row in rows[1:]), np.zeros((len(columns),) * 2, self.dtype)))
+        if scores is not None:
+            adder = summing(levels[-1].of_person if levels else shard.cluster)
+            adder.data = shard.weight if levels else shard.weight * self.unit_weight
+            self.scores.append(adder @ scores)
+
+    def sums(self) -> list[np.ndarray]:
+        """The hidden information, and the sum of the outer products of the clusters' scores."""
+        self._add_hidden(np.zeros(0, int), np.zeros((0, 0)))
+        by_cluster = self.scores[0] if self.scores else None
+        if self.nesting.levels:
+            by_unit, hidden = self.nesting.climb(np.stack(self.scores), self.unit_weight)
+            self.hidden += hidden
+            member = np.unique(self.nesting.levels[0].of_person, return_index=True)[1]
+            by_cluster = summing(self.shard.cluster[member]) @ (by_unit * self.unit_weight[member, None])
+        return [self.hidden, by_cluster.T @ by_cluster if self.sandwich and by_cluster is not None else np.zeros(0)]
+
+    def _add_hidden(self, columns: np.ndarray, block: np.ndarray) -> None:
+        """Batches of one booklet share their columns, so their blocks are added up before they are placed."""
+        waiting, total = self._pending
+        if np.array_equal(columns, waiting):
+            total += block
+        else:
+            self.hidden[np.ix_(waiting, waiting)] += total
+            self._pending = columns, block.astype(float)
+
+    def _rows(self, terms: ScoreTerms, node: Node) -> tuple[np.ndarray, np.ndarray]:
+        """Columns, and rows (k, n_columns, n): first the scores, then parts whose outer products add up to their variance."""
+        at, persons = self.columns.of_value, terms.persons
+        pieces = []
+        if (at.regression >= 0).any():
+            regressors = np.hstack([self.shard.regressors[persons], node.regressors[persons]])
+            k, d = np.nonzero((at.regression >= 0) & regressors.any(0)[:, None])
+            pieces.append((at.regression[k, d], regressors.T[k] * terms.mean_score.mT[:, d]))
+        strata = np.unique(self.shard.stratum[persons])
+        member = self.shard.stratum[persons] == strata[:, None]
+        for positions, score in ((at.means, terms.mean_score), (at.factors, terms.factor_score)):
+            positions = positions[strata].reshape(len(strata), -1)
+            stratum, entry = np.nonzero(positions >= 0)
+            pieces.append(
+                (positions[stratum, entry], member[stratum] * score.reshape(*score.shape[:2], -1).mT[:, entry])
+            )
+        columns, rows = (
+            np.concatenate([terms.columns, *(columns for columns, _ in pieces)]),
+            terms.cell_score.astype(self.dtype, copy=False),
+        )
+        if len(columns) > len(terms.columns):
+            population = np.zeros((len(rows), len(columns) - len(terms.columns), len(persons)), self.dtype)
+            population[: len(terms.mean_score)] = np.concatenate([part for _, part in pieces], 1)
+            rows = np.concatenate([rows, population], 1)
+        if terms.root is not None:
+            mixed = terms.root.mT.astype(self.dtype) @ np.ascontiguousarray(rows.transpose(2, 0, 1))
+            rows = np.ascontiguousarray(mixed.transpose(1, 2, 0))
+        return columns, rows

@@ -1,0 +1,91 @@
+"""One pass over one shard. Threads and Spark executors run exactly this, and the driver adds up the results."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+
+from eirm_core.engine import Arrays
+from eirm_core.estimation.integral import Integrand
+from eirm_core.estimation.nesting import Nesting
+from eirm_core.estimation.population import PopulationTally
+from eirm_core.estimation.rules import Adaptive
+from eirm_core.estimation.spread import Columns, ScoreSpread
+from eirm_core.model.parameters import Values
+from eirm_core.model.shard import Shard
+
+
+class Need(IntEnum):
+    """What a pass returns; each includes those before it."""
+
+    VALUE = 0
+    GRADIENT = 1
+    CURVATURE = 2
+    INFORMATION = 3
+
+
+@dataclass(frozen=True)
+class Sums:
+    """`reach` (2, d): how far the prior means lie below and above their stratum's, at the most."""
+
+    log_likelihood: float
+    reach: np.ndarray
+    cells: list[np.ndarray] = field(default_factory=list)
+    population: list[np.ndarray] = field(default_factory=list)
+    spread: list[np.ndarray] = field(default_factory=list)
+
+    def __add__(self, other: "Sums") -> "Sums":
+        pairs = ((self.cells, other.cells), (self.population, other.population), (self.spread, other.spread))
+        added = ([a + b for a, b in zip(*pair, strict=True)] for pair in pairs)
+        return Sums(self.log_likelihood + other.log_likelihood, np.maximum(self.reach, other.reach), *added)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """
+    precisions : (n_strata, d, d) for the regressors' curvature
+    columns    : given when the spread of the scores is wanted
+    """
+
+    need: Need
+    values: Values
+    integrand: Integrand
+    level_rules: tuple[Adaptive, ...]
+    weight_scale: float
+    precisions: np.ndarray | None
+    columns: Columns | None
+    sandwich: bool
+
+    def __call__(self, arrays: Arrays) -> Sums:
+        shard = Shard(**arrays)
+        persons = self.integrand.open(shard)
+        nesting = Nesting(shard, self.values, persons, self.level_rules)
+        unit_weight = shard.unit_weight * self.weight_scale
+        weights = shard.weight * unit_weight
+        population = PopulationTally(shard, self.values)
+        spread = ScoreSpread(shard, nesting, self.columns, unit_weight, self.sandwich) if self.columns else None
+        log_likelihood, reach = 0.0, np.zeros((2, self.values.n_dimensions))
+        if nesting.levels:
+            top = nesting.levels[0].of_person
+            log_likelihood = (nesting.unit_log_likelihood / np.bincount(top))[top] @ unit_weight
+        for node in nesting.nodes():
+            if self.values.regression.size:
+                departure = node.prior_mean - self.values.means[shard.stratum]
+                reach = np.maximum(reach, [-departure.min(0), departure.max(0)])
+            if self.need > Need.VALUE or not nesting.levels:
+                posterior = persons.at(node.prior_mean, weights * node.share if self.need else None)
+            if not nesting.levels:
+                log_likelihood = posterior.log_likelihood @ weights
+            if self.need:
+                population.add(node, posterior, weights * node.share)
+            if spread:
+                spread.add(persons, node)
+        if self.need == Need.VALUE:
+            return Sums(log_likelihood, reach)
+        return Sums(
+            log_likelihood,
+            reach,
+            persons.cell_sums(),
+            population.sums(self.precisions),
+            spread.sums() if spread else [],
+        )

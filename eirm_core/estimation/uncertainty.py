@@ -1,0 +1,109 @@
+"""From the information at the optimum to the covariance of the estimates, and to what the user should be told of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotri
+
+from eirm_core.estimation.laplace import SharedPosterior
+from eirm_core.estimation.objective import Point
+from eirm_core.model.covariance import NONE, Covariance
+from eirm_core.model.model import Model
+
+AT_ZERO = 0.02  # standard errors
+WILD = 50.0  # a standard error, in logits, that only an estimate on its way to infinity has
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """
+    x          : the estimates, with variances that ran to their boundary set on it
+    covariance : zero for parameters that are held; NaN throughout if the information is singular
+    bread      : the inverse information, which `covariance` equals unless it is a sandwich
+    boundary   : for each covariance of the model, the effects that have no variance of their own
+    faults     : reasons to distrust the estimates
+    """
+
+    x: np.ndarray
+    covariance: np.ndarray
+    bread: np.ndarray
+    boundary: list[np.ndarray]
+    faults: list[str]
+
+
+def assess(model: Model, point: Point, shared: SharedPosterior | None) -> Uncertainty:
+    x, free = point.x.copy(), np.ones(len(point.x), bool)
+    free[model.redundant] = False
+    boundary = [_on_boundary(block, point) for block in model.covariances]
+    for block, rows in zip(model.covariances, boundary, strict=True):
+        for row in np.flatnonzero(rows):
+            # With no variance of its own an effect leaves its column of the factor free to turn.
+            own = block.index[row, :row] if block.unit[row] else block.index[row, row : row + 1]
+            held = np.append(own[own != NONE][-1:], block.index[row + 1 :, row])
+            free[held[held != NONE]] = False
+            if not block.unit[row]:
+                x[own] = 0
+    if shared:
+        free[shared.index] = False
+    bread = np.zeros(point.information.shape)
+    inverse, faults = _inverse(
+        point.information[np.ix_(free, free)],
+        point.curvature[np.ix_(free, free)],
+        np.array(model.parameters.names)[free],
+    )
+    bread[np.ix_(free, free)] = inverse
+    covariance = bread if point.meat is None else bread @ point.meat @ bread
+    if shared:
+        carrying = np.eye(len(x))
+        carrying[shared.index] = shared.gain
+        covariance = carrying @ covariance @ carrying.T
+        covariance[np.ix_(shared.index, shared.index)] += shared.covariance
+    return Uncertainty(x, covariance, bread, boundary, faults or _unbounded(model, point, bread))
+
+
+def _on_boundary(block: Covariance, point: Point) -> np.ndarray:
+    own, parameter = np.abs(np.diag(block.factor(point.x))), np.diag(block.index)
+    precision = np.sqrt(np.abs(np.diag(point.information)))[parameter]
+    return np.where(block.unit, own < 1e-3, (parameter != NONE) & (own * precision < AT_ZERO) & (own < 0.01))
+
+
+def _inverse(information: np.ndarray, complete: np.ndarray, names: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    if not len(information):
+        return information, []
+    scale = np.sqrt(np.diag(complete))
+    factor, failed = dpotrf(information / np.outer(scale, scale), lower=True, clean=True)
+    if (
+        not failed
+        and (np.diag(factor) ** 2 > 1e-6 * np.diag(dpotrf(complete / np.outer(scale, scale), lower=True)[0]) ** 2).all()
+    ):
+        lower = dpotri(factor, lower=True)[0]
+        return (lower + np.tril(lower, -1).T) / np.outer(scale, scale), []
+    direction = np.abs(np.linalg.eigh(np.nan_to_num(information / np.outer(scale, scale)))[1][:, 0])
+    involved = names[np.argsort(-direction)[: min((direction > direction.max() / 5).sum(), 8)]]
+    fault = f"The data do not identify the model: the likelihood is flat in {', '.join(involved)}. Fix or remove one of them."
+    return np.full(information.shape, np.nan), [fault]
+
+
+def _unbounded(model: Model, point: Point, bread: np.ndarray) -> list[str]:
+    """Judged on the logits, where neither the unit nor the origin of a predictor matters."""
+    at, jacobian = model.parameters.positions, model.parameters.jacobian(point.x)
+    trait = np.vstack([at.regression[: len(model.design.persons.centre)], at.means])
+    typical = np.einsum("udud->ud", model.census.person_gram) / model.census.counts.sum()
+    places = np.concatenate([at.coefficients[:, 0].ravel(), trait.ravel()])
+    rows = jacobian[places] * np.append(np.ones(at.coefficients[:, 0].size), np.sqrt(np.minimum(typical, 1)))[:, None]
+    rows = rows.tocsr()
+    suspects = rows[np.flatnonzero(abs(rows) @ np.sqrt(np.diag(bread)) > WILD)]
+    wild = suspects[np.flatnonzero((suspects * (suspects @ bread)).sum(1) > WILD**2)]
+    names = (
+        [
+            model.parameters.names[k]
+            for k in np.flatnonzero(abs(wild).max(0).toarray() * np.sqrt(np.diag(bread)) > WILD / 5)
+        ]
+        if wild.shape[0]
+        else []
+    )
+    if not names:
+        return []
+    return [
+        f"No finite estimate for {', '.join(names[:8])}: the responses it bears on are all alike, or it separates them. Remove it or merge levels."
+    ]

@@ -1,0 +1,207 @@
+"""The hot path. A person is a short list of table rows, and every inner loop runs over a contiguous node axis.
+
+All kernels of the grid stay in this one file: numba does not refresh a cached caller when its callee changes.
+"""
+
+import numpy as np
+from numba import njit
+
+# Reassociation lets the compiler vectorise sums; NaN and infinity keep their meaning.
+kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "arcp", "nsz"}, error_model="numpy")
+
+
+@kernel
+def pack(
+    offsets: np.ndarray,
+    cell: np.ndarray,
+    score: np.ndarray,
+    pack_of: np.ndarray,
+    place_value: np.ndarray,
+    first_pattern: np.ndarray,
+    code_offsets: np.ndarray,
+    codes: np.ndarray,
+    used: np.ndarray,
+) -> None:
+    """Write each person's responses to the cells of a pack as one number, whose digits are score + 1, or 0 if absent."""
+    last_in_pack = np.full(len(first_pattern), -1)
+    last_in_cell = np.full(len(pack_of), -1)
+    slot = np.zeros(len(first_pattern), np.uint32)
+    end = 0
+    for person in range(len(offsets) - 1):
+        start = end
+        for response in range(np.uint64(offsets[person]), np.uint64(offsets[person + 1])):
+            this_cell = np.uint32(cell[response])
+            this_pack = np.uint32(pack_of[this_cell])
+            if last_in_pack[this_pack] != person or last_in_cell[this_cell] == person:
+                last_in_pack[this_pack] = person
+                slot[this_pack] = end
+                codes[end] = first_pattern[this_pack]
+                end += 1
+            last_in_cell[this_cell] = person
+            codes[slot[this_pack]] += (score[response] + 1) * place_value[this_cell]
+        for position in range(start, end):
+            used[codes[position]] = True
+        code_offsets[person + 1] = end
+
+
+@kernel
+def gather(table: np.ndarray, offsets: np.ndarray, codes: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
+    """out[p] = the sum of the table rows that person p lists. `order` keeps similar persons, and their rows, together."""
+    n_nodes = np.uint64(table.shape[1])
+    for person in order:
+        position, end = offsets[person], offsets[person + 1]
+        for node in range(n_nodes):
+            out[person, node] = 0.0
+        while position + 4 <= end:
+            a, b = np.uint32(codes[position]), np.uint32(codes[position + 1])
+            c, d = np.uint32(codes[position + 2]), np.uint32(codes[position + 3])
+            for node in range(n_nodes):
+                out[person, node] += table[a, node] + table[b, node] + table[c, node] + table[d, node]
+            position += 4
+        for rest in range(position, end):
+            a = np.uint32(codes[rest])
+            for node in range(n_nodes):
+                out[person, node] += table[a, node]
+
+
+@kernel
+def scatter(rows: np.ndarray, offsets: np.ndarray, codes: np.ndarray, order: np.ndarray, table: np.ndarray) -> None:
+    """The transpose of `gather`: add rows[p] to each table row that person p lists."""
+    n_nodes = np.uint64(table.shape[1])
+    for person in order:
+        for position in range(offsets[person], offsets[person + 1]):
+            code = np.uint32(codes[position])
+            for node in range(n_nodes):
+                table[code, node] += rows[person, node]
+
+
+@njit(inline="always")
+def _exp(x: float) -> float:
+    """exp(x) for -300 <= x <= 0, to 1e-13. Unlike the library's, it vectorises: (a Taylor series at x / 512) ** 512."""
+    y = x / 512
+    low = 1 + y * (1 + y * (1 / 2 + y * (1 / 6 + y * (1 / 24 + y * (1 / 120 + y * (1 / 720))))))
+    high = 1 / 5040 + y * (1 / 40320 + y * (1 / 362880 + y * (1 / 3628800 + y * (1 / 39916800 + y / 479001600))))
+    cube = y * y * y
+    value = low + cube * cube * y * high
+    for _ in range(9):
+        value *= value
+    return value
+
+
+@kernel
+def posterior(
+    log_likelihood: np.ndarray,
+    nodes: np.ndarray,
+    centre: np.ndarray,
+    precision: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+    summary: np.ndarray,
+) -> None:
+    """Multiply each person's likelihood by exp(-precision (node - centre)^2 / 2), and scale it to sum to their weight.
+
+    summary : (3, n_persons) receives the log of the sum before scaling, the mean and the variance
+    """
+    n_persons, n_nodes = log_likelihood.shape[0], np.uint64(log_likelihood.shape[1])
+    flat = out.reshape(-1)
+    for start in range(0, n_persons, 32):
+        stop = min(start + 32, n_persons)
+        for person in range(start, stop):
+            middle, half = centre[person], precision[person] / 2
+            for node in range(n_nodes):
+                out[person, node] = log_likelihood[person, node] - half * (nodes[node] - middle) ** 2
+            # Shift by the peak: on a long test the likelihood underflows at every node.
+            peak = out[person, 0]
+            for node in range(n_nodes):
+                peak = peak if peak > out[person, node] else out[person, node]
+            for node in range(n_nodes):
+                out[person, node] = max(out[person, node] - peak, -300.0)
+            summary[0, person] = peak
+        # One long loop over several persons keeps the vector units full.
+        for position in range(np.uint64(start) * n_nodes, np.uint64(stop) * n_nodes):
+            flat[position] = _exp(flat[position])
+        for person in range(start, stop):
+            total, first, second = 0.0, 0.0, 0.0
+            for node in range(n_nodes):
+                total += out[person, node]
+                first += out[person, node] * nodes[node]
+                second += out[person, node] * nodes[node] * nodes[node]
+            scale = weights[person] / total
+            for node in range(n_nodes):
+                out[person, node] *= scale
+            summary[0, person] += np.log(total)
+            summary[1, person] = first / total
+            summary[2, person] = second / total - (first / total) ** 2
+
+
+@kernel
+def orthonormal(
+    density: np.ndarray, nodes: np.ndarray, persons: np.ndarray, out: np.ndarray, recurrence: np.ndarray
+) -> None:
+    """Each person's posterior times its own orthonormal polynomials, by Stieltjes' recurrence.
+
+    out        : (degree + 1, n_nodes, n) float32
+    recurrence : (2, degree + 1, n); beta[m + 1] p[m + 1] = (node - alpha[m]) p[m] - beta[m] p[m - 1]
+    """
+    n_terms, n_nodes, n = out.shape
+    size = np.uint64(n)
+    mass, older, newer = np.empty((n_nodes, n)), np.zeros((n_nodes, n)), np.ones((n_nodes, n))
+    for column in range(n):
+        for node in range(n_nodes):
+            value = density[persons[column], node]
+            mass[node, column] = value if value > 1e-18 else 0.0  # subnormal floats would slow the products
+    for term in range(n_terms):
+        alpha, beta = recurrence[0, term], recurrence[1, term]
+        alpha[:] = 0.0
+        beta[:] = 1e-200
+        for node in range(n_nodes):
+            for p in range(size):
+                square = mass[node, p] * newer[node, p] * newer[node, p]
+                beta[p] += square
+                alpha[p] += square * nodes[node]
+        scale = np.empty(n)
+        for p in range(size):
+            alpha[p] /= beta[p]
+            beta[p] = np.sqrt(beta[p])
+            scale[p] = 1 / beta[p]
+        for node in range(n_nodes):
+            for p in range(size):
+                unit = newer[node, p] * scale[p]
+                out[term, node, p] = mass[node, p] * unit
+                newer[node, p] = (nodes[node] - alpha[p]) * unit - beta[p] * older[node, p]
+                older[node, p] = unit
+
+
+@kernel
+def tally(
+    offsets: np.ndarray,
+    codes: np.ndarray,
+    member_offsets: np.ndarray,
+    members: np.ndarray,
+    persons: np.ndarray,
+    row_of: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """out[row_of[outcome], p] = how often person p gave the outcome. Rows are handed out as outcomes turn up."""
+    n_rows = 0
+    for column in range(len(persons)):
+        for position in range(offsets[persons[column]], offsets[persons[column] + 1]):
+            code = np.uint32(codes[position])
+            for member in range(np.uint64(member_offsets[code]), np.uint64(member_offsets[code + 1])):
+                outcome = np.uint32(members[member])
+                if row_of[outcome] < 0:
+                    row_of[outcome] = n_rows
+                    out[n_rows] = 0.0
+                    n_rows += 1
+                out[np.uint32(row_of[outcome]), column] += 1.0
+    return n_rows
+
+
+@kernel
+def select(projections: np.ndarray, given: np.ndarray, row: np.ndarray, column: np.ndarray, out: np.ndarray) -> None:
+    """out[column[e]] += projections[e] * given[row[e]]: of all outcomes' scores, keep those that each person gave."""
+    n = np.uint64(out.shape[1])
+    for entry in range(len(row)):
+        source, target = np.uint64(row[entry]), np.uint64(column[entry])
+        for person in range(n):
+            out[target, person] += projections[entry, person] * given[source, person]

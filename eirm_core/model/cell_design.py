@@ -1,0 +1,190 @@
+"""The item side of a design: the terms of a formula as named columns on the logits of the cells."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from eirm_core.data.dataset import Dataset
+from eirm_core.engine import Engine
+from eirm_core.errors import DesignError, FormulaError
+from eirm_core.formula.encoding import CodedTerm, Columns, Encoding, Part, code
+from eirm_core.formula.terms import INTERCEPT, Factor, RandomTerm, Term
+from eirm_core.model.cells import Cells
+from eirm_core.model.grouping import Units
+from eirm_core.model.item_models import ItemModels
+from eirm_core.model.placement import DIMENSION, STEP, Placement, variables_of
+from eirm_core.model.responses import ITEM_ROW, ResponseReader, survey
+
+Parts = tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Loadings:
+    """How theta enters the logits before any slope: `matrix` is (n_slots, n_dimensions).
+
+    sources : the random term that each dimension comes from; None for one that only carries fixed terms
+    """
+
+    names: tuple[str, ...]
+    sources: tuple[RandomTerm | None, ...]
+    matrix: np.ndarray
+
+    def direction(self, column: np.ndarray) -> np.ndarray | None:
+        """The shift of theta that adds `column` to the logits, if there is one."""
+        same = np.flatnonzero((self.matrix == column[:, None]).all(0))
+        if len(same):
+            return np.eye(len(self.names))[same[0]]
+        shift = np.linalg.lstsq(self.matrix, column)[0].round(12)
+        return shift if np.allclose(self.matrix @ shift, column) else None
+
+
+class CellDesign:
+    """Columns on slots. A slot is a predictor with one of its covariates, the first covariate being the constant.
+
+    predictors : a row for each predictor, with its cell's variables, the item's properties and the step
+    covariates : the products of continuous factors that stay with the response, and where their columns start
+    """
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        placement: Placement,
+        models: ItemModels,
+        reader: ResponseReader,
+        dimensions: Sequence[RandomTerm],
+        encoding: Encoding,
+        engine: Engine,
+    ) -> None:
+        self.placement, self.reader, self.encoding = placement, reader, encoding
+        random = [*dimensions, *placement.on_cells]
+        self._terms = [term for term in placement.fixed if not placement.in_trait(term)]
+        self._terms += [term for effects in random for term in effects.terms]
+        by = {name for effects in random for name in effects.by} - {placement.id}
+        discrete = placement.discrete_variables | by
+        in_trait = (f for term in placement.fixed if term.in_trait for f in term.factors if not placement.on_persons(f))
+        variables = {name for used in (*self._terms, *in_trait) for name in used.variables} | discrete
+        variables |= variables_of(placement.slopes) | variables_of(placement.guessing)
+        self.survey = survey(dataset, reader, variables, discrete, engine)
+        keys = (
+            self.survey.cells.values if self.survey.cells else pl.DataFrame({ITEM_ROW: np.arange(reader.items.height)})
+        )
+        self.item = keys[ITEM_ROW].to_numpy()
+        self.cells = Cells.of(models.families, self.item)
+        self.step = self.cells.step
+        frame = reader.items[self.item].with_columns(*keys)[self.cells.of_predictor]
+        if STEP in placement.item_variables:
+            steps = pl.Enum([str(step) for step in range(1, self.step.max() + 1)])
+            frame = frame.with_columns(pl.Series(STEP, np.maximum(self.step, 1)).cast(pl.String).cast(steps))
+        self.predictors = frame
+        self.covariates: dict[Parts, int] = {(): 0}
+        self.n_covariates = 0
+
+    @property
+    def n_slots(self) -> int:
+        return self.cells.n_predictors * (1 + self.n_covariates)
+
+    @cached_property
+    def item_of_predictor(self) -> np.ndarray:
+        return self.item[self.cells.of_predictor]
+
+    def learn(self, factor: Factor, rows: pl.DataFrame | None = None) -> None:
+        """Levels come from the cells. A transform of a number learns from the responses, as it does in lme4."""
+        frame = self.predictors.filter(self.step > 0) if rows is None else rows
+        if DIMENSION in factor.variables - set(frame.columns):
+            raise FormulaError(f"'{DIMENSION}' has a meaning only in the formula for slopes.")
+        on_responses = not factor.variables <= self.placement.item_variables and factor.variables <= set(
+            self.survey.sample.columns
+        )
+        if self.is_continuous(factor) and not on_responses:
+            raise FormulaError(
+                f"Cannot use {factor.expr}: write the step and the continuous predictor as a product, with ':'."
+            )
+        if on_responses and not self.is_continuous(factor):
+            trial = Encoding()
+            trial.learn(factor, frame)
+            on_responses = not trial.is_categorical(factor)
+        self.encoding.learn(factor, self.survey.sample if on_responses else frame, self.placement.id)
+
+    def is_continuous(self, factor: Factor) -> bool:
+        return bool(factor.variables & self.survey.continuous)
+
+    def register(self, terms: Iterable[CodedTerm]) -> None:
+        """Give slots to the terms' continuous parts. All terms register before any asks for its columns."""
+        for term in terms:
+            if (parts := self._continuous(term.parts)) not in self.covariates:
+                self.covariates[parts] = 1 + self.n_covariates
+                self.n_covariates += len(self.encoding.names(parts))
+
+    def columns(self, parts: Parts) -> Columns:
+        """(n_slots, k). Guessing parameters get nothing."""
+        continuous = self._continuous(parts)
+        discrete = tuple(part for part in parts if part not in continuous)
+        names, matrix = self.encoding.columns(discrete, self.predictors)
+        own = self.encoding.names(continuous)
+        names = tuple(joined(name, other) for other in own for name in names)
+        start = self.covariates[continuous]
+        return Columns(names, sparse.hstack([self.on_slots(matrix, start + k) for k in range(len(own))], format="csr"))
+
+    def on_slots(self, by_predictor: sparse.csr_array, covariate: int = 0) -> sparse.csr_array:
+        entries = by_predictor.tocoo()
+        kept = self.step[entries.row] > 0
+        slots = entries.row[kept] * (1 + self.n_covariates) + covariate
+        return sparse.csr_array((entries.data[kept], (slots, entries.col[kept])), (self.n_slots, entries.shape[1]))
+
+    def loadings(self, dimensions: Sequence[tuple[RandomTerm, Sequence[CodedTerm]]], needs_constant: bool) -> Loadings:
+        names: list[str] = []
+        sources: list[RandomTerm | None] = []
+        blocks = [sparse.csr_array((self.n_slots, 0))]
+        for random, terms in dimensions:
+            if len(random.by) > 1:
+                units = Units.of(self.predictors, random.by[1:])
+                found = [
+                    Columns(
+                        tuple(f"{random.by[1]}[{u}]" for u in units.labels),
+                        self.on_slots(indicators(units.index(self.predictors))),
+                    )
+                ]
+            else:
+                found = [self.columns(term.parts) for term in terms]
+            for columns in found:
+                names += columns.names
+                sources += [random] * len(columns.names)
+                blocks.append(columns.matrix)
+        limit_dimensions(len(names))
+        loadings = Loadings(tuple(names), tuple(sources), sparse.hstack(blocks).toarray())
+        constant = self.columns(()).matrix.toarray()
+        if names and (not needs_constant or loadings.direction(constant[:, 0]) is not None):
+            return loadings
+        return Loadings((*names, INTERCEPT), (*sources, None), np.hstack([loadings.matrix, constant]))
+
+    def _continuous(self, parts: Parts) -> Parts:
+        return tuple(part for part in parts if self.is_continuous(part[0]))
+
+
+MAX_DIMENSIONS = 24
+
+
+def limit_dimensions(count: int) -> None:
+    if count > MAX_DIMENSIONS:
+        raise DesignError(
+            f"The model has {count} effects for each person, and the limit is {MAX_DIMENSIONS}. Use fewer."
+        )
+
+
+def coded(terms: Sequence[Term], encoding: Encoding) -> tuple[CodedTerm, ...]:
+    return code(terms, encoding.is_categorical)
+
+
+def joined(*names: str) -> str:
+    return ":".join(name for name in names if name != INTERCEPT) or INTERCEPT
+
+
+def indicators(index: np.ndarray, n_columns: int | None = None) -> sparse.csr_array:
+    """A row for each entry, with a 1 in its column; a negative entry gives an empty row."""
+    rows = np.flatnonzero(index >= 0)
+    shape = (len(index), index.max(initial=-1) + 1 if n_columns is None else n_columns)
+    return sparse.csr_array((np.ones(len(rows)), (rows, index[rows])), shape)

@@ -1,0 +1,107 @@
+"""The first sweep: counts for starting values, and the products that show what the design can identify."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import partial
+
+import numpy as np
+
+from eirm_core.engine import Arrays
+from eirm_core.model.cells import Cells
+from eirm_core.model.shard import Shard, summing
+
+
+@dataclass(frozen=True)
+class Census:
+    """x stands for (1, a response's covariates), l for its loadings, and u for (a person's regressors, stratum).
+
+    counts, weighted_counts : (n_outcomes,)
+    n_persons               : (n_strata,) with a response; `weights` is their total weight
+    longest                 : (d,) the most responses that one person gave on each dimension
+    loading_products        : (n_strata, d, d) sum of l l'
+    pair_products           : (n_strata, d, d, d, d) sum of l l' times m m' over pairs of one person's responses
+    cell_gram               : (n_cells, x, x)
+    cross_gram              : (n_cells, x, u, d) sum of x u l
+    person_gram             : (u, d, u, d) over all steps
+    """
+
+    counts: np.ndarray
+    weighted_counts: np.ndarray
+    n_persons: np.ndarray
+    weights: np.ndarray
+    n_clusters: int
+    longest: np.ndarray
+    loading_products: np.ndarray
+    pair_products: np.ndarray
+    cell_gram: np.ndarray
+    cross_gram: np.ndarray
+    person_gram: np.ndarray
+
+    def __add__(self, other: "Census") -> "Census":
+        sums = {field.name: getattr(self, field.name) + getattr(other, field.name) for field in fields(self)}
+        return Census(**sums | {"longest": np.maximum(self.longest, other.longest)})
+
+    @property
+    def weight_scale(self) -> float:
+        """Makes the weights sum to the number of persons."""
+        return float(self.n_persons.sum() / self.weights.sum())
+
+
+def take_census(cells: Cells, loadings: np.ndarray, n_regressors: int, n_strata: int, arrays: Arrays) -> Census:
+    """loadings : (n_cells, x, d) at arbitrary parameters."""
+    shard = Shard(**arrays)
+    cell, x, gather, scatter = _rows(shard, cells)
+    n, n_dimensions = len(shard), loadings.shape[2]
+    load = np.einsum("rx,rxd->rd", x, loadings[cell])
+    square = (load[:, :, None] * load[:, None]).reshape(len(load), n_dimensions**2)
+    n_steps = np.diff(cells.first_outcome)[cell, None] - 1
+    by_person = gather(np.hstack([square, square * n_steps, load != 0]))
+    products, stepped, lengths = np.split(by_person, [n_dimensions**2, 2 * n_dimensions**2], 1)
+    responded = np.diff(shard.code_offsets) > 0
+    weights = shard.weight * shard.unit_weight
+    u = np.hstack([shard.regressors[:, :n_regressors], shard.stratum[:, None] == np.arange(n_strata)])
+    u_by_row, by_cell = scatter(u), summing(cell, len(cells))
+    in_stratum = u_by_row[:, n_regressors:]
+    pairs = np.zeros((n_strata, n_dimensions**2, n_dimensions**2))
+    for stratum in np.unique(shard.stratum):
+        own = products[shard.stratum == stratum]
+        every = own.T @ own
+        pairs[stratum] = every - (square.T * in_stratum[:, stratum]) @ square
+        pairs[stratum] *= np.abs(pairs[stratum]) > 1e-11 * np.abs(
+            every
+        )  # what is left of a response paired with itself
+    counts = shard.scatter(np.column_stack([np.ones(n), weights]), cells.n_outcomes)
+    cross = np.stack([[by_cell @ (u_by_row * (x_c * l_d)[:, None]) for l_d in load.T] for x_c in x.T])
+    person_gram = np.stack(
+        [(u.T * weight) @ u if weight.any() else np.zeros((u.shape[1],) * 2) for weight in stepped.T]
+    )
+    return Census(
+        counts=counts[:, 0],
+        weighted_counts=counts[:, 1],
+        n_persons=np.bincount(shard.stratum[responded], minlength=n_strata),
+        weights=np.bincount(shard.stratum, weights, n_strata),
+        n_clusters=int((np.bincount(shard.cluster, weights) > 0).sum()),
+        longest=lengths.max(0),
+        loading_products=(in_stratum.T @ square).reshape(n_strata, n_dimensions, n_dimensions),
+        pair_products=pairs.reshape(n_strata, *[n_dimensions] * 4),
+        cell_gram=np.stack([by_cell @ (x * (x_c * in_stratum.sum(1))[:, None]) for x_c in x.T], 1),
+        cross_gram=cross.transpose(2, 0, 3, 1),
+        person_gram=person_gram.reshape(n_dimensions, n_dimensions, *person_gram.shape[1:]).transpose(2, 0, 3, 1),
+    )
+
+
+Transfer = Callable[[np.ndarray], np.ndarray]
+
+
+def _rows(shard: Shard, cells: Cells) -> tuple[np.ndarray, np.ndarray, Transfer, Transfer]:
+    """Rows are outcomes or, with covariates, responses: their cells, their x, and the sums to and from persons."""
+    if not shard.covariates.shape[1]:
+        return (
+            cells.of_outcome,
+            np.ones((cells.n_outcomes, 1)),
+            shard.gather,
+            partial(shard.scatter, n_outcomes=cells.n_outcomes),
+        )
+    person, outcome = shard.unpacked()
+    x = np.column_stack([np.ones(len(person)), shard.covariates])
+    return cells.of_outcome[outcome], x, summing(person, len(shard)).dot, lambda by_person: by_person[person]

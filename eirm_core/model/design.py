@@ -1,0 +1,188 @@
+"""A design is a specification laid over a dataset: named columns on cells and on persons, without parameters yet."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from eirm_core.data.dataset import Dataset
+from eirm_core.engine import Engine
+from eirm_core.errors import DesignError, FormulaError
+from eirm_core.formula.encoding import CodedTerm, Encoding
+from eirm_core.formula.terms import RandomTerm, Term
+from eirm_core.model import grouping
+from eirm_core.model.cell_design import CellDesign, Loadings, Parts, coded, joined, limit_dimensions
+from eirm_core.model.grouping import Key, Units
+from eirm_core.model.item_models import ItemModels
+from eirm_core.model.person_design import Grouping, PersonDesign, Strata, TraitTerm, dense
+from eirm_core.model.placement import place, require_columns
+from eirm_core.model.responses import ResponseReader
+from eirm_core.model.specification import Specification
+
+MAX_STRATA = 2_000
+MAX_REGRESSORS = 5_000
+
+
+class Design:
+    """
+    logit    : fixed terms and offsets on the cells
+    trait    : those that add to theta
+    on_cells : the random terms over items and the like, with their coded terms
+    """
+
+    def __init__(self, dataset: Dataset, spec: Specification, in_use: np.ndarray, engine: Engine) -> None:
+        self.spec, self.placement, self.encoding = spec, place(dataset, spec), Encoding()
+        placement = self.placement
+        self.reader = ResponseReader.of(dataset, spec.missing, in_use)
+        self.models = ItemModels.of(self.reader.items, spec)
+        self.persons_frame = self._read_persons(dataset)
+        strata, dimensions = self._strata()
+        self.on_items = CellDesign(dataset, placement, self.models, self.reader, dimensions, self.encoding, engine)
+        fixed = [*self._code(placement.formula.fixed), *self._code(placement.fixed[len(placement.formula.fixed) :])]
+        self.on_cells = [(random, self._code(random.terms)) for random in placement.on_cells]
+        by_person = [(random, self._code(random.terms)) for random in dimensions]
+        in_trait = [term for term in fixed if placement.in_trait(term.term) or self._may_join_trait(term)]
+        self.logit = [term for term in fixed if term not in in_trait]
+        random_terms = [term for _, terms in (*self.on_cells, *by_person) for term in terms]
+        self.on_items.register([*self.logit, *random_terms, *(self._split(term)[1] for term in in_trait)])
+        needs_constant = any(
+            not self._split(term)[1].parts
+            for term in (*in_trait, *(term for random in placement.groupings for term in self._code(random.terms)))
+        )
+        self.loadings = self._exploratory(self.on_items.loadings(by_person, needs_constant))
+        self.trait = [self._trait_term(term) for term in in_trait]
+        self.persons = self._person_design(dataset, strata)
+
+    @property
+    def free_slopes(self) -> bool:
+        return bool(self.placement.slopes or self.spec.factors or self.models.free_slope.any())
+
+    def is_offset(self, term: Term) -> bool:
+        return len(term.factors) == 1 and term.factors[0] in self.placement.formula.offsets
+
+    def _read_persons(self, dataset: Dataset) -> pl.DataFrame:
+        spec, formula = self.spec, self.placement.formula
+        settings = {*spec.cluster, *filter(None, [spec.group, spec.weight, spec.school_weight])}
+        require_columns(settings, self.placement.person_variables, "A setting")
+        terms = [*self.placement.fixed, *(term for random in formula.random for term in random.terms)]
+        names = {name for term in terms for name in term.variables} | {*filter(None, [spec.group])}
+        names |= {name for random in self.placement.groupings for name in random.by}
+        names &= self.placement.person_variables
+        return dataset.persons(sorted({dataset.id, *names})) if names else pl.DataFrame()
+
+    def _code(self, terms: Sequence[Term]) -> tuple[CodedTerm, ...]:
+        for factor in {factor for term in terms for factor in term.factors}:
+            if self.placement.on_persons(factor) and factor.variables:
+                self.encoding.learn(factor, self.persons_frame, self.placement.id)
+            else:
+                self.on_items.learn(factor)
+        return coded(terms, self.encoding)
+
+    def _strata(self) -> tuple[Strata, tuple[RandomTerm, ...]]:
+        """Also the effects over persons that remain. `(0 + sex | id)` is one effect with a variance for each sex."""
+        spec, placement = self.spec, self.placement
+        if spec.group:
+            units = Units.of(self.persons_frame, [spec.group], placement.id)
+            if len(units) > MAX_STRATA:
+                raise DesignError(
+                    f"'{spec.group}' has {len(units):,} groups, and the limit is {MAX_STRATA:,}. Use (1 | {spec.group})."
+                )
+            if spec.reference is not None and str(spec.reference) not in units.labels:
+                raise DesignError(
+                    f"The reference '{spec.reference}' is not a value of '{spec.group}': {', '.join(units.labels[:30])}."
+                )
+            reference = 0 if spec.reference is None else units.labels.index(str(spec.reference))
+            return Strata(tuple(units.labels), reference, units), placement.dimensions
+        if spec.reference is not None:
+            raise DesignError("A reference was given without a group. Name the group's column too.")
+        terms = [term for random in placement.dimensions for term in random.terms]
+        if terms and all(term.variables and term.variables <= placement.person_variables for term in terms):
+            parts = tuple(term.parts for random in placement.dimensions for term in self._code(random.terms))
+            names = [name for some in parts for name in self.encoding.names(some)]
+            columns = dense(
+                self.encoding, parts, self.persons_frame.select(pl.exclude(placement.id)).unique(), placement.id
+            )
+            if len(names) > 1 and np.isin(columns, (0, 1)).all() and (columns.sum(1) == 1).all():
+                return Strata(tuple(names), parts=parts), (RandomTerm((Term(()),), (placement.id,), True),)
+        return Strata(), placement.dimensions
+
+    def _split(self, term: CodedTerm) -> tuple[Parts, CodedTerm]:
+        own = tuple(part for part in term.parts if self.placement.on_persons(part[0]))
+        return own, replace(term, parts=tuple(part for part in term.parts if part not in own))
+
+    def _may_join_trait(self, term: CodedTerm) -> bool:
+        """With slopes of 1, `ses:domain` is the same on either side; in theta it keeps the model on the grid."""
+        own, rest = self._split(term)
+        factors = {factor for factor, _ in rest.parts}
+        domains = [set(random.terms[0].factors) for random in self.placement.dimensions if len(random.terms) == 1]
+        return bool(own) and factors in domains and not self.free_slopes
+
+    def _exploratory(self, loadings: Loadings) -> Loadings:
+        if not (count := self.spec.factors):
+            return loadings
+        if len(loadings.names) > 1 or loadings.sources[0] is None or self.placement.slopes:
+            raise DesignError("With `factors`, leave out `slopes` and write the persons' effects as (1 | id).")
+        limit_dimensions(count)
+        names = tuple(f"F{number + 1}" for number in range(count))
+        return Loadings(names, loadings.sources * count, np.repeat(loadings.matrix, count, 1))
+
+    def _trait_term(self, term: CodedTerm) -> TraitTerm:
+        own, rest = self._split(term)
+        names, matrix = self.on_items.columns(rest.parts)
+        directions = [self.loadings.direction(column) for column in matrix.toarray().T]
+        if any(direction is None for direction in directions):
+            raise FormulaError(
+                f"The term {term.term.label} cannot be added to theta: its item side is none of the effects that vary "
+                f"over persons. Add it to them, as in (0 + domain | {self.placement.id}), or take it out of trait()."
+            )
+        own_names = self.encoding.names(own)
+        labels = tuple(joined(first, second) for second in names for first in own_names)
+        column = np.tile(np.arange(len(own_names)), len(names))
+        return TraitTerm(term.term, own, labels, column, np.repeat(np.array(directions), len(own_names), 0))
+
+    def _grouping(self, key: Key) -> Grouping:
+        randoms = [random for random in self.placement.groupings if random.by == key]
+        return Grouping(key, tuple((r, tuple(self._trait_term(term) for term in self._code(r.terms))) for r in randoms))
+
+    def _person_design(self, dataset: Dataset, strata: Strata) -> PersonDesign:
+        spec, id = self.spec, self.placement.id
+        levels = grouping.nested_levels(dataset, self.placement)
+        key = grouping.partition_key(dataset, spec, levels)
+        if not grouping.is_whole(dataset, key):
+            raise DesignError(
+                f"The dataset splits units of {':'.join(key)} between partitions. Ingest it with the cluster {list(key)}."
+            )
+        if spec.school_weight and not levels:
+            raise DesignError("A school weight needs a school effect, such as (1 | school), in the formula.")
+        others = [by for by in dict.fromkeys(random.by for random in self.placement.groupings) if by not in levels]
+        regressors = tuple(dict.fromkeys(term.parts for term in self.trait))
+        design = PersonDesign(
+            id=id,
+            encoding=self.encoding,
+            strata=strata,
+            regressors=regressors,
+            centre=np.zeros(sum(len(self.encoding.names(parts)) for parts in regressors)),
+            crossed=tuple((self._grouping(by), Units.of(self.persons_frame, by, id)) for by in others),
+            levels=tuple(self._grouping(by) for by in levels),
+            cluster=spec.cluster,
+            weight=spec.weight,
+            school_weight=spec.school_weight,
+        )
+        if design.n_given > MAX_REGRESSORS:
+            raise DesignError(
+                f"The person side has {design.n_given:,} predictors and crossed effects, and the limit is {MAX_REGRESSORS:,}."
+            )
+        return replace(design, centre=self._centre(regressors)) if regressors else design
+
+    def _centre(self, regressors: tuple[Parts, ...]) -> np.ndarray:
+        """Columns far from zero, such as a year, are fitted around their middle; any constant near it will do."""
+        sample = self.persons_frame.gather_every(1 + self.persons_frame.height // 2000)
+        try:
+            columns = dense(self.encoding, regressors, sample, self.placement.id)
+        except FormulaError:
+            dense(self.encoding, regressors, self.persons_frame, self.placement.id)  # to count the faulty rows in full
+            raise
+        offsets = [term.parts for term in self.trait if self.is_offset(term.term)]
+        free = np.concatenate([[parts not in offsets] * len(self.encoding.names(parts)) for parts in regressors])
+        return np.where(free & (np.abs(columns.mean(0)) > 2 * columns.std(0)), columns.mean(0), 0)

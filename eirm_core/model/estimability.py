@@ -1,0 +1,86 @@
+"""What the data cannot estimate is named before any iteration."""
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+from scipy.linalg.lapack import dpotrf
+
+from eirm_core.errors import DesignError
+from eirm_core.model import register as sides
+from eirm_core.model.anchors import Anchors
+from eirm_core.model.census import Census
+from eirm_core.model.design import Design
+from eirm_core.model.parameters import Entries, ParameterMap, assembled
+from eirm_core.model.placement import STEP
+from eirm_core.model.scale import correlation_form
+
+COLLINEAR = 1e-11  # the share of a column's length that the others leave unexplained
+
+
+def category_counts(design: Design, counts: np.ndarray) -> np.ndarray:
+    """(n_items, most categories) from counts by outcome."""
+    cells, table = design.on_items.cells, np.zeros((design.reader.items.height, design.models.n_steps.max() + 1))
+    cell = cells.of_outcome
+    np.add.at(table, (design.on_items.item[cell], np.arange(cells.n_outcomes) - cells.first_outcome[cell]), counts)
+    return table
+
+
+def items_to_set_aside(design: Design, census: Census, anchors: Anchors | None) -> dict[str, str]:
+    """Items without a finite difficulty, with the reason. An empty category needs a person's decision, so it stops the fit."""
+    placement, models = design.placement, design.models
+    own_steps = any({"item", STEP} <= term.variables for term in placement.fixed)
+    own_steps = own_steps or (placement.has_item_effects and not placement.names_steps)
+    reasons, gaps = {}, []
+    counts, weighted = category_counts(design, census.counts), category_counts(design, census.weighted_counts)
+    for number, item in enumerate(design.reader.items["item"].cast(pl.String)):
+        used = np.flatnonzero(weighted[number])
+        if not len(used):
+            reasons[item] = "no responses"
+        elif anchors and anchors.locates(item):
+            continue
+        elif len(used) == 1 and (placement.has_item_effects or own_steps):
+            reasons[item] = f"all {counts[number, used[0]]:,.0f} responses score {used[0]}"
+        elif own_steps and models.names[number] != "rsm" and len(used) <= models.families[number].n_steps:
+            empty = sorted(set(range(models.families[number].n_categories)) - set(used))
+            gaps.append(f"'{item}' (nobody scores {' or '.join(map(str, empty))})")
+    if gaps:
+        raise DesignError(
+            f"A step has no finite difficulty in {', '.join(gaps[:10])}{f' and {len(gaps) - 10} more items' * (len(gaps) > 10)}. "
+            "Collapse the categories with `scoring` in the item table (ratings from 1 to 3 need 1=0;2=1;3=2), "
+            "lower `max_score`, or anchor the item."
+        )
+    return reasons
+
+
+def refuse_collinear(design: Design, parameters: ParameterMap, census: Census) -> None:
+    columns = np.flatnonzero(~np.isin(parameters.sides, (sides.VARIANCE, sides.EFFECT)))
+    matrix = parameters.matrix[:, columns]
+    gram = correlation_form((matrix.T @ _products(design, parameters, census) @ matrix).toarray())
+    factor, failed_at = dpotrf(gram, lower=True)
+    pivots = np.diag(factor)[: failed_at - 1 if failed_at else None] ** 2
+    first = int(np.argmax(np.append(pivots, 0) < COLLINEAR))
+    if first == len(columns):
+        return
+    weights = np.abs(np.linalg.solve(gram[:first, :first], gram[:first, first]))
+    name, others = parameters.names[columns[first]], [parameters.names[k] for k in columns[:first][weights > 1e-6]]
+    if not others:
+        raise DesignError(f"No response bears on {name}, so it cannot be estimated. Remove the term, or those persons.")
+    raise DesignError(
+        f"{name} cannot be told apart from {', '.join(others[:8])}{f' and {len(others) - 8} more' * (len(others) > 8)}: "
+        "the terms are collinear. Remove one of them. Groups need items in common, and DIF needs an item without it."
+    )
+
+
+def _products(design: Design, parameters: ParameterMap, census: Census) -> sparse.csr_array:
+    """The sum over responses of the products of the logit's derivatives in the values."""
+    at, cell = parameters.positions, design.on_items.cells.of_predictor
+    trait = np.vstack([at.regression[: len(design.persons.centre)], at.means])
+    is_step = design.on_items.step > 0
+    cross: Entries = (at.coefficients[is_step, :, 0, None, None], trait, census.cross_gram[cell[is_step]])
+    entries = [
+        (at.coefficients[:, :, None], at.coefficients[:, None], census.cell_gram[cell, :, :, None]),
+        (trait[:, :, None, None], trait, census.person_gram),
+        cross,
+        (cross[1], cross[0], cross[2]),
+    ]
+    return assembled(entries, at.size)

@@ -1,0 +1,127 @@
+"""A model ready to be fitted: specification + dataset -> design -> parameters, checked and with starting values."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from operator import add
+
+import numpy as np
+import polars as pl
+
+from eirm_core.data.dataset import Dataset
+from eirm_core.engine import Engine
+from eirm_core.errors import DesignError
+from eirm_core.model.anchors import Anchors
+from eirm_core.model.cell_parameters import CellParameters, Effects
+from eirm_core.model.cells import Cells
+from eirm_core.model.census import Census, take_census
+from eirm_core.model.centring import Centring
+from eirm_core.model.covariance import NONE, Covariance
+from eirm_core.model.design import Design
+from eirm_core.model.estimability import items_to_set_aside, refuse_collinear
+from eirm_core.model.parameters import ParameterMap, Values
+from eirm_core.model.population_parameters import PopulationParameters
+from eirm_core.model.register import Register
+from eirm_core.model.scale import Scale
+from eirm_core.model.sources import ShardSource, sources
+from eirm_core.model.specification import Specification
+from eirm_core.model.start import starting_values
+
+
+@dataclass(frozen=True)
+class Model:
+    """
+    of_persons : covariances of the persons' effects, each with the dimensions it covers
+    of_levels  : those of the nested levels, the widest first
+    shared     : effects that partitions share, each with its covariance
+    set_aside  : items that could not be estimated, with the reason
+    n_sweeps   : over the responses, spent on getting here
+    """
+
+    design: Design
+    sources: tuple[ShardSource, ...]
+    census: Census
+    parameters: ParameterMap
+    start: np.ndarray
+    centring: Centring
+    anchors: Anchors | None
+    of_persons: list[tuple[np.ndarray, Covariance]]
+    of_levels: list[Covariance]
+    shared: list[tuple[Effects, Covariance]]
+    set_aside: dict[str, str]
+    n_sweeps: int
+
+    @property
+    def cells(self) -> Cells:
+        return self.design.on_items.cells
+
+    @property
+    def n_persons(self) -> int:
+        return int(self.census.n_persons.sum())
+
+    @property
+    def covariances(self) -> list[Covariance]:
+        return [*(block for _, block in self.of_persons), *self.of_levels, *(block for _, block in self.shared)]
+
+    @property
+    def redundant(self) -> np.ndarray:
+        """Parameters that move freely during the fit although the others can stand in for them."""
+        return np.array([k for block in self.covariances for k in block.index[block.held] if k != NONE], int)
+
+    @cached_property
+    def dimension_of_cell(self) -> np.ndarray | None:
+        """None unless each cell loads on one dimension at most and has no covariates, as the grid requires."""
+        if self.design.on_items.n_covariates:
+            return None
+        loads = np.logical_or.reduceat(self.design.loadings.matrix != 0, self.cells.first_predictor[:-1])
+        return loads.argmax(1) if loads.sum(1).max() <= 1 else None
+
+
+def build_model(dataset: Dataset, spec: Specification, anchor_table: pl.DataFrame | None, engine: Engine) -> Model:
+    names = dataset.items["item"].cast(pl.String)
+    anchors = None if anchor_table is None else Anchors.of(anchor_table, names)
+    set_aside: dict[str, str] = {}
+    n_sweeps = 0
+    while True:
+        if len(set_aside) == len(names):
+            raise DesignError(
+                f"No item can be estimated; in '{names[0]}', for one: {set_aside[names[0]]}. Check the scoring."
+            )
+        design = Design(dataset, spec, ~names.is_in(list(set_aside)).to_numpy(), engine)
+        register = Register(value_positions(design))
+        effects = CellParameters(design, register, anchors).effects
+        scale, shards = Scale.of(register.finished()), sources(dataset, design)
+        census = _census(design, scale, shards, engine)
+        n_sweeps += 1 + bool(design.on_items.survey.sample.width)
+        if not (found := items_to_set_aside(design, census, anchors)):
+            break
+        set_aside |= found
+    population = PopulationParameters(design, register, census, scale, _located(design, anchors), effects)
+    centring = Centring(design.persons.centre, bool(scale.absorbs_shift.all()))
+    parameters = centring.for_fitting(register.finished())
+    refuse_collinear(design, parameters, census)
+    start = starting_values(design, parameters, census, np.array(register.starts))
+    return Model(
+        design, shards, census, parameters, start, centring, anchors,
+        population.persons, population.levels, population.shared, set_aside, n_sweeps,
+    )  # fmt: skip
+
+
+def value_positions(design: Design) -> Values:
+    persons = design.persons
+    n_regressors = persons.n_given + sum(n * n for n in persons.n_effects)
+    sizes = design.on_items.cells.n_predictors, design.on_items.n_covariates, len(design.loadings.names)
+    return Values.positions(*sizes, n_regressors, len(persons.strata))
+
+
+def _census(design: Design, scale: Scale, shards: tuple[ShardSource, ...], engine: Engine) -> Census:
+    cells = design.on_items.cells
+    loadings = scale.generic.coefficients[cells.first_predictor[:-1], :, 1:]
+    task = partial(take_census, cells, loadings, len(design.persons.centre), len(design.persons.strata))
+    return reduce(add, engine.sweep(task, shards))
+
+
+def _located(design: Design, anchors: Anchors | None) -> np.ndarray:
+    """(d,) whether an anchor with a given difficulty loads on the dimension."""
+    items = design.reader.items["item"].cast(pl.String)
+    located = np.array([bool(anchors and anchors.locates(item)) for item in items])[design.on_items.item_of_predictor]
+    return design.loadings.matrix[np.repeat(located, 1 + design.on_items.n_covariates)].any(0)

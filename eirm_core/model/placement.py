@@ -1,0 +1,108 @@
+"""Which side of the model each term of a formula belongs to, judged by where its variables live."""
+
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+
+from eirm_core.data.dataset import Dataset
+from eirm_core.errors import FormulaError
+from eirm_core.formula.parse import parse
+from eirm_core.formula.terms import Factor, Formula, RandomTerm, Term
+from eirm_core.model.specification import Specification
+
+ITEM = Term((Factor.column("item"),))
+STEP, DIMENSION = "step", "dimension"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """
+    person_variables : constant within a person
+    item_variables   : constant within an item, or naming one of its steps or dimensions
+    dimensions       : random over persons
+    groupings        : random over schools and other sets of persons, and added to theta
+    on_cells         : random over items, raters or other sets of cells
+    """
+
+    id: str
+    person_variables: frozenset[str]
+    item_variables: frozenset[str]
+    formula: Formula
+    slopes: Formula | None
+    guessing: Formula | None
+    dimensions: tuple[RandomTerm, ...]
+    groupings: tuple[RandomTerm, ...]
+    on_cells: tuple[RandomTerm, ...]
+
+    def in_trait(self, term: Term) -> bool:
+        return term.in_trait or (bool(term.variables) and term.variables <= self.person_variables)
+
+    def on_persons(self, factor: Factor) -> bool:
+        return factor.variables <= self.person_variables
+
+    @property
+    def fixed(self) -> tuple[Term, ...]:
+        """An offset is a term whose weight is 1."""
+        return (*self.formula.fixed, *(Term((offset,)) for offset in self.formula.offsets))
+
+    @property
+    def has_item_effects(self) -> bool:
+        return ITEM in self.formula.fixed
+
+    @property
+    def names_steps(self) -> bool:
+        return STEP in self.item_variables and any(STEP in term.variables for term in self.fixed)
+
+    @property
+    def discrete_variables(self) -> frozenset[str]:
+        """Variables that must define cells, however many values they have."""
+        by = {name for term in self.on_cells for name in term.by}
+        return frozenset(by | variables_of(self.slopes) | variables_of(self.guessing)) - self.item_variables
+
+
+def place(dataset: Dataset, spec: Specification) -> Placement:
+    by_person = RandomTerm((Term(()),), (dataset.id,), True)
+    formula = parse(spec.formula) if spec.formula else Formula(None, (ITEM,), (), (by_person,))
+    slopes, guessing = (parse(text) if text else None for text in (spec.slopes, spec.guessing))
+    persons, varying = frozenset(dataset.person_columns), frozenset(dataset.response_columns)
+    items = (frozenset(dataset.items.columns) | {STEP, DIMENSION}) - persons - varying
+    for part in (formula, slopes, guessing):
+        require_columns(variables_of(part), persons | varying | items, "The formula")
+    dimensions = tuple(_over_persons(term, dataset.id, persons) for term in formula.random if dataset.id in term.by)
+    own_loadings = {frozenset(term.factors) for random in dimensions for term in random.terms} | {frozenset()}
+
+    def adds_to_theta(random: RandomTerm) -> bool:
+        rest = ({factor for factor in term.factors if not factor.variables <= persons} for term in random.terms)
+        return set(random.by) <= persons and all(factors in own_loadings for factors in rest)
+
+    others = [term for term in formula.random if dataset.id not in term.by]
+    groupings = tuple(term for term in others if adds_to_theta(term))
+    on_cells = tuple(term for term in others if not adds_to_theta(term))
+    return Placement(dataset.id, persons, items, formula, slopes, guessing, dimensions, groupings, on_cells)
+
+
+def variables_of(formula: Formula | None) -> set[str]:
+    if formula is None:
+        return set()
+    terms = [*formula.fixed, *formula.offsets, *(term for random in formula.random for term in random.terms)]
+    return {name for term in terms for name in term.variables} | {
+        name for random in formula.random for name in random.by
+    }
+
+
+def require_columns(wanted: set[str], known: frozenset[str], who: str) -> None:
+    for name in sorted(wanted - known):
+        spelling = {column.lower(): column for column in known}
+        close = get_close_matches(name.lower(), spelling, 1)
+        hint = f"Did you mean '{spelling[close[0]]}'?" if close else f"Known: {', '.join(sorted(known)[:30])}."
+        raise FormulaError(f"{who} names '{name}', which is not a column of the data or of the item table. {hint}")
+
+
+def _over_persons(random: RandomTerm, id: str, persons: frozenset[str]) -> RandomTerm:
+    """`(1 | school:id)` is `(1 | id)`. `(1 | id:testlet)` keeps its testlets: a dimension each, with one variance."""
+    within = tuple(name for name in random.by if name not in persons)
+    if within and (len(within) > 1 or any(term.factors for term in random.terms)):
+        raise FormulaError(
+            f"Effects over {':'.join(random.by)} are limited to the form (1 | {id}:{within[0]}). "
+            f"Write the others as terms that vary over persons, such as (0 + {within[0]}:x || {id})."
+        )
+    return replace(random, by=(id, *within))

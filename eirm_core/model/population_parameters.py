@@ -1,0 +1,227 @@
+"""The parameters of the population: the latent regression, group means, and covariances at every level."""
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from eirm_core.formula.terms import INTERCEPT, RandomTerm
+from eirm_core.model import register as sides
+from eirm_core.model.cell_design import joined
+from eirm_core.model.cell_parameters import Effects, add_effects
+from eirm_core.model.census import Census
+from eirm_core.model.covariance import NONE, Covariance
+from eirm_core.model.design import Design
+from eirm_core.model.grouping import Units
+from eirm_core.model.person_design import Grouping
+from eirm_core.model.register import Register
+from eirm_core.model.scale import Scale, correlation_form, independent
+
+
+class PopulationParameters:
+    """
+    persons : a covariance for each stratum and random term, with its dimensions
+    levels  : those of the nested levels
+    shared  : those of the effects that partitions share
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        register: Register,
+        census: Census,
+        scale: Scale,
+        located: np.ndarray,
+        on_cells: list[Effects],
+    ) -> None:
+        self.design, self.register, self.census = design, register, census
+        self._regression()
+        self._means(located & ~scale.absorbs_shift)
+        self.persons = [
+            block for stratum in range(len(design.persons.strata)) for block in self._of_persons(stratum, scale)
+        ]
+        self.levels = self._of_levels()
+        effects = [*on_cells, *self._crossed()]
+        self.shared = [
+            (e, self._of_units(e.random, e.terms, _unit_products(e.design, e.unit, 1.0), e.design)) for e in effects
+        ]
+
+    def _regression(self) -> None:
+        places = self.register.positions.regression
+        first = np.cumsum([0, *(len(self.design.encoding.names(parts)) for parts in self.design.persons.regressors)])
+        start = dict(zip(self.design.persons.regressors, first, strict=False))
+        for term in self.design.trait:
+            rows = places[start[term.parts] + term.column]
+            if self.design.is_offset(term.term):
+                self.register.offset[rows] += term.directions
+            else:
+                self.register.link(rows, self.register.add(term.names, sides.PERSON)[:, None], term.directions)
+
+    def _means(self, anchored: np.ndarray) -> None:
+        """The reference group's mean is 0 unless anchors place it."""
+        strata, places, names = self.design.persons.strata, self.register.positions.means, self.design.loadings.names
+        if not strata.units:
+            for d in np.flatnonzero(anchored):
+                self.register.link(places[:, d], self.register.add([joined("mean", names[d])], sides.PERSON))
+            return
+        for stratum, label in enumerate(strata.labels):
+            free = independent(correlation_form(self.census.loading_products[stratum]), 1e-9)
+            for d in np.flatnonzero(free & (anchored | (stratum != strata.reference))):
+                name = joined(f"{self.design.spec.group}[{label}]", names[d])
+                self.register.link(places[stratum, d], self.register.add([name], sides.PERSON))
+
+    def _of_persons(self, stratum: int, scale: Scale) -> list[tuple[np.ndarray, Covariance]]:
+        loadings, strata = self.design.loadings, self.design.persons.strata
+        is_reference = stratum == strata.reference
+        unit = scale.absorbs_stretch & is_reference
+        sources = [source for source in dict.fromkeys(loadings.sources) if source]
+        members = [np.flatnonzero([source == other for other in loadings.sources]) for source in sources]
+        orthogonal = bool(self.design.spec.factors) and is_reference
+        shapes = [
+            (dims, source.correlated and not orthogonal, len(source.by) > 1)
+            for dims, source in zip(members, sources, strict=True)
+        ]
+        findings = _identify(self.census.pair_products[stratum], shapes, unit)
+        # Dimensions that share responses share the variance at the start.
+        load = np.abs(loadings.matrix)
+        size = np.sqrt((load**2).sum(0) / np.maximum((load > 0).sum(0), 1)) + 1e-300
+        start = np.where(np.arange(len(size)) == 0, 1.0, 1 / np.sqrt(max((load > 0).sum(1).max(), 1))) / size
+        blocks = []
+        for source, (dims, _, tied), (linked, held) in zip(sources, shapes, findings, strict=True):
+            terms = tuple(loadings.names[d] for d in dims)
+            block = self._block(
+                ":".join(source.by), terms, strata.labels[stratum], linked, held, unit[dims], start[dims], tied
+            )
+            places = self.register.positions.factors[stratum][np.ix_(dims, dims)]
+            direct = (block.index != NONE) & ~block.unit[:, None]
+            self.register.link(places[direct], block.index[direct])
+            self.register.offset[places] = block.fixed
+            self.register.unit_rows += block.unit_rows(places)
+            blocks.append((dims, block))
+        return blocks
+
+    def _of_levels(self) -> list[Covariance]:
+        """A level's effect r is factor[r] @ z, so its regressor (r, j) has the weight factor[r, j] along r's direction."""
+        places, blocks = self.register.positions.regression[self.design.persons.n_given :], []
+        for level in self.design.persons.levels:
+            n = len(level.directions)
+            own, places = places[: n * n].reshape(n, n, -1), places[n * n :]
+            for random, terms, columns, design, unit in self._grouping_blocks(level):
+                directions = level.directions[columns]
+                overlap = directions @ self.census.loading_products.sum(0) @ directions.T
+                block = self._of_units(random, terms, _unit_products(design, unit, overlap), design)
+                rows, others = np.nonzero(block.index != NONE)
+                self.register.link(
+                    own[columns[rows], columns[others]], block.index[rows, others, None], directions[rows]
+                )
+                blocks.append(block)
+        return blocks
+
+    def _crossed(self) -> list[Effects]:
+        places, effects = self.register.positions.regression[len(self.design.persons.centre) :], []
+        for grouping, units in self.design.persons.crossed:
+            n = len(units) * len(grouping.directions)
+            own, places = places[:n].reshape(len(units), *grouping.directions.shape), places[n:]
+            for random, terms, columns, design, unit in self._grouping_blocks(grouping):
+                index = add_effects(self.register, random, terms, units)
+                self.register.link(own[:, columns], index[..., None], grouping.directions[columns])
+                effects.append(Effects(random, terms, units, index, design, unit))
+        return effects
+
+    def _grouping_blocks(
+        self, grouping: Grouping
+    ) -> list[tuple[RandomTerm, tuple[str, ...], np.ndarray, np.ndarray, np.ndarray]]:
+        """For each random term: its effects' names and numbers, their design, and each person's unit."""
+        persons = self.design.persons_frame
+        design, unit = (
+            self.design.persons.effect_design(grouping, persons),
+            Units.of(persons, grouping.key).index(persons),
+        )
+        blocks, start = [], 0
+        for random, terms in grouping.blocks:
+            names = tuple(name for term in terms for name in term.names)
+            columns = np.arange(start, start := start + len(names))
+            blocks.append((random, names, columns, design[:, columns], unit))
+        return blocks
+
+    def _of_units(
+        self, random: RandomTerm, terms: tuple[str, ...], products: np.ndarray, design: np.ndarray
+    ) -> Covariance:
+        none = np.zeros(len(terms), bool)
+        ((linked, held),) = _identify(products, [(np.arange(len(terms)), random.correlated, False)], none)
+        start = 0.5 / (np.sqrt((design**2).sum(0) / np.maximum((design != 0).sum(0), 1)) + 1e-300)
+        return self._block(":".join(random.by), terms, None, linked, held, none, start, tied=False)
+
+    def _block(
+        self,
+        level: str,
+        terms: tuple[str, ...],
+        stratum: str | None,
+        linked: np.ndarray,
+        held: np.ndarray,
+        unit: np.ndarray,
+        start: np.ndarray,
+        tied: bool,
+    ) -> Covariance:
+        """A variance that cannot be identified is held at 0, or at 1 if its covariances can be."""
+        unknown = np.diag(held)
+        has_partner = linked.sum(1) > 1
+        unit = unit | (unknown & has_partner & (level.split(":")[0] == self.design.placement.id))
+        block = Covariance(
+            level,
+            (INTERCEPT,) * len(terms) if tied else terms,
+            stratum,
+            np.full(linked.shape, NONE),
+            np.diag(unit * 1.0),
+            unit,
+            held,
+        )
+        for row, column in zip(*np.nonzero(np.tril(linked)), strict=True):
+            if row != column:
+                block.index[row, column] = self.register.add([block.name(row, column)], sides.VARIANCE)[0]
+            elif tied and row:
+                block.index[row, row] = block.index[0, 0]
+            elif not unit[row] and (has_partner[row] or not unknown[row]):
+                block.index[row, row] = self.register.add([block.name(row, row)], sides.VARIANCE, start[row])[0]
+        return block
+
+
+def _unit_products(design: np.ndarray, unit: np.ndarray, overlap: float | np.ndarray) -> np.ndarray:
+    by_unit = np.array([[np.bincount(unit, first * second) for second in design.T] for first in design.T])
+    by_unit *= np.asarray(overlap)[..., None]
+    return np.einsum("abu,cdu->abcd", by_unit, by_unit)
+
+
+def _identify(
+    products: np.ndarray, blocks: list[tuple[np.ndarray, bool, bool]], unit: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each block (dimensions, correlated, tied): the entries of its factor to estimate, and those not identified.
+
+    The data reach a covariance S only through z' S w, for the design rows z and w of two responses of one unit.
+    `products` (k, k, k, k) is the sum of z[a] z[b] w[c] w[d] over such pairs.
+    """
+    variances = [
+        [(d, d) for d in group]
+        for dims, _, tied in blocks
+        for group in ([dims] if tied else dims[:, None])
+        if not unit[group[0]]
+    ]
+    covariances = [
+        [(row, column)]
+        for dims, correlated, tied in blocks
+        if correlated and not tied
+        for row in dims
+        for column in dims
+        if column < row
+    ]
+    patterns = np.zeros((len(variances) + len(covariances), len(unit), len(unit)))
+    for pattern, entries in zip(patterns, variances + covariances, strict=True):
+        rows, columns = np.transpose(entries)
+        pattern[rows, columns] = pattern[columns, rows] = 1
+    flat = patterns.reshape(len(patterns), len(unit) ** 2)
+    gram = correlation_form(flat @ products.transpose(0, 2, 1, 3).reshape(len(unit) ** 2, -1) @ flat.T)
+    held, informed = patterns[~independent(gram, 1e-8)].any(0), patterns[np.diag(gram) > 0].any(0)
+    findings = []
+    for dims, _, _ in blocks:
+        # Effects that no chain of covariances joins stay uncorrelated; within a chain, a zero might be infeasible.
+        component = connected_components(informed[np.ix_(dims, dims)], directed=False)[1]
+        findings.append((component[:, None] == component, held[np.ix_(dims, dims)]))
+    return findings

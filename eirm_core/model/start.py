@@ -1,0 +1,40 @@
+"""Starting values, from the proportions in each cell."""
+
+import numpy as np
+from scipy import sparse
+
+from eirm_core.model import register as sides
+from eirm_core.model.census import Census
+from eirm_core.model.design import Design
+from eirm_core.model.families import Baseline
+from eirm_core.model.parameters import ParameterMap
+from eirm_core.model.scale import least_squares
+
+GUESS = np.log(0.2 / 0.8)
+
+
+def starting_values(design: Design, parameters: ParameterMap, census: Census, x: np.ndarray) -> np.ndarray:
+    """Fill in the cells' parameters of `x`: those that come nearest to the observed odds and to slopes of 1."""
+    values = parameters.values(x)
+    wanted, weights = np.zeros(values.coefficients.shape), np.zeros(values.coefficients.shape)
+    wanted[..., 1:] = design.loadings.matrix.reshape(wanted[..., 1:].shape)
+    if design.spec.factors:  # equal loadings would be a saddle point
+        wanted[..., 2:] *= np.random.default_rng(0).normal(0, 0.3, wanted[..., 2:].shape)
+    spread = np.einsum("pd,de,pe->p", wanted[:, 0, 1:], values.covariances.mean(0), wanted[:, 0, 1:])
+    for kind in design.on_items.cells.kinds:
+        family, counts = kind.family, census.weighted_counts[kind.outcomes].T * census.weight_scale + 0.5
+        steps = kind.predictors[: family.n_steps].T
+        passed, failed = family.odds(counts)
+        wanted[kind.predictors, 0, 0] = GUESS
+        wanted[steps, 0, 0] = family.link.quantile(passed / (passed + failed), spread[steps])
+        weights[kind.predictors] = np.sqrt(counts.sum(1))[:, None, None]
+        if isinstance(family, Baseline):
+            wanted[steps, :, 1:] *= np.arange(1, family.n_categories)[:, None, None]
+    side = np.array(parameters.sides)
+    own = np.flatnonzero(~np.isin(side, (sides.VARIANCE, sides.PERSON)))
+    matrix = sparse.diags_array(weights.ravel()) @ parameters.matrix[: wanted.size][:, own]
+    shrinking = sparse.diags_array(4.0 * (side[own] == sides.EFFECT))
+    targets = np.append((weights * (wanted - values.coefficients)).ravel(), np.zeros(len(own)))
+    x = x.copy()
+    x[own] = least_squares(sparse.vstack([matrix, shrinking], format="csr"), targets)
+    return x

@@ -1,0 +1,116 @@
+"""From a solution to the `Fit` that users see."""
+
+import hashlib
+from dataclasses import asdict
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from eirm_core.engine import Engine
+from eirm_core.estimation.grid import Grid
+from eirm_core.estimation.laplace import SharedPosterior
+from eirm_core.estimation.objective import Step
+from eirm_core.estimation.optimiser import Optimum
+from eirm_core.estimation.solution import Solution
+from eirm_core.estimation.uncertainty import Uncertainty
+from eirm_core.model import register as sides
+from eirm_core.model.estimability import category_counts
+from eirm_core.model.model import Model
+from eirm_core.results.curves import Curves
+from eirm_core.results.delta import Derived
+from eirm_core.results.effects import effect_table
+from eirm_core.results.fit import Fit
+from eirm_core.results.items import ItemTable
+from eirm_core.results.notes import notes_on
+from eirm_core.results.variances import covariance_entries, intraclass_table, variance_table
+
+
+def assemble(
+    solution: Solution,
+    optimum: Optimum,
+    uncertainty: Uncertainty,
+    shared: SharedPosterior | None,
+    steps: list[Step],
+    engine: Engine,
+) -> Fit:
+    model, spec = solution.model, solution.model.design.spec
+    items, curves = ItemTable(solution), Curves(solution, optimum.point)
+    parameters, covariance = _parameters(solution)
+    item_curves, test_information = curves.of_items()
+    trace = pl.DataFrame([asdict(step) for step in steps], schema_overrides={"gap": pl.Float64}).rename(
+        {"number": "pass"}
+    )
+    return Fit(
+        specification=spec,
+        id=solution.dataset.id,
+        deviance=float(-2 * optimum.point.log_likelihood),
+        converged=bool(optimum.converged and not uncertainty.faults),
+        n_persons=model.n_persons,
+        n_responses=round(model.census.counts.sum()),
+        n_clusters=model.census.n_clusters if optimum.point.meat is not None else None,
+        n_parameters=sum(side != sides.EFFECT for side in model.parameters.sides) - len(model.redundant),
+        passes=len(steps) + bool(model.of_levels),
+        integration=_integration(model, optimum),
+        integration_error=optimum.integration_error,
+        data_digest=_digest(model),
+        notes=notes_on(solution, optimum, uncertainty),
+        items=items.frame(),
+        parameters=parameters,
+        covariance=covariance,
+        variances=variance_table(solution, _factor_correlations(solution, items)),
+        intraclass_correlations=intraclass_table(solution),
+        effects=effect_table(solution, shared, engine),
+        trace=trace.fill_nan(None),
+        curves=item_curves,
+        test_information=test_information,
+        abilities=curves.of_persons(),
+        solution=solution,
+    )
+
+
+def _parameters(solution: Solution) -> tuple[pl.DataFrame, np.ndarray]:
+    """The weights of the terms as they were estimated, then the variances and covariances."""
+    parameters, x = solution.model.parameters, solution.x
+    own = np.flatnonzero(~np.isin(parameters.sides, (sides.VARIANCE, sides.EFFECT)))
+    names, entries = covariance_entries(solution)
+    shown = Derived.stacked([Derived(x, sparse.eye_array(len(x), format="csr"))[own], entries], len(x))
+    term = pl.Series("term", [parameters.names[k] for k in own] + names, pl.String)
+    side = pl.Series("side", [parameters.sides[k] for k in own] + [sides.VARIANCE] * len(names), pl.String)
+    return pl.DataFrame([term, *shown.columns("estimate", "se", solution.covariance), side]), shown.covariance(
+        solution.covariance
+    )
+
+
+def _factor_correlations(solution: Solution, items: ItemTable) -> list[tuple[list[str], Derived]]:
+    spec, names = solution.model.design.spec, solution.model.design.loadings.names
+    if (spec.factors or 1) == 1 or spec.rotation != "oblimin":
+        return []
+    rows, columns = np.tril_indices(len(names), -1)
+
+    def correlations(x: np.ndarray) -> np.ndarray:
+        turn = items.rotation(x)
+        return np.linalg.inv(turn.T @ turn)[rows, columns]
+
+    labels = [
+        f"cor({names[column]}, {names[row]} | {solution.dataset.id})" for row, column in zip(rows, columns, strict=True)
+    ]
+    return [(labels, Derived.numerically(correlations, solution.x, items.loading_parameters))]
+
+
+def _integration(model: Model, optimum: Optimum) -> str:
+    """How the persons' effects were integrated. Deviances compare only between the first three."""
+    assert optimum.point.rules is not None
+    rule, nodes = optimum.point.rules.persons, model.design.spec.nodes
+    if nodes and model.of_persons:
+        return "Laplace" if nodes == 1 else f"{nodes} adaptive nodes"
+    return "grid" if isinstance(rule, Grid) else "quasi-Monte Carlo" if rule.sampled else "adaptive quadrature"
+
+
+def _digest(model: Model) -> str:
+    """Equal for fits to the same responses with the same weights, whatever the model, the layout or the order."""
+    items = model.design.reader.items["item"].cast(pl.String)
+    counts = category_counts(model.design, model.census.counts).round().astype(int)
+    by_item = sorted((item, np.trim_zeros(row, "b").tolist()) for item, row in zip(items, counts, strict=True))
+    spec = model.design.spec
+    return hashlib.sha256(repr((by_item, model.n_persons, spec.weight, spec.school_weight)).encode()).hexdigest()

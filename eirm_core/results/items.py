@@ -1,0 +1,129 @@
+"""The item table: the logit of step k is a (theta - b_k), with D = 1."""
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+from scipy.special import expit
+
+from eirm_core.analysis.rotation import rotate
+from eirm_core.estimation.solution import Solution
+from eirm_core.model.cell_design import indicators
+from eirm_core.model.estimability import category_counts
+from eirm_core.results.delta import Derived
+
+
+class ItemTable:
+    """An item with several cells, as under DIF or with raters, is shown at their average over its responses."""
+
+    def __init__(self, solution: Solution) -> None:
+        self.solution, self.design = solution, solution.model.design
+        self.flat = Derived(solution.values.flat(), solution.model.parameters.jacobian(solution.x))
+        self.places = solution.model.parameters.positions.coefficients[:, 0]
+        self.n_steps = self.design.models.n_steps
+
+    def frame(self) -> pl.DataFrame:
+        model, items = self.solution.model, self.design.reader.items
+        names = items["item"].cast(pl.String)
+        status = ["anchor" if model.anchors and name in model.anchors.rows else "estimated" for name in names]
+        quantities = self._one_dimension() if self._loads().sum(1).max() <= 1 else self._several_dimensions()
+        quantities |= self._guessing()
+        pairs = [
+            quantity.columns(name, f"se_{name}", self.solution.covariance) for name, quantity in quantities.items()
+        ]
+        leading = [pair[k] for k in (0, 1) for pair in pairs[:2]] if "a" in quantities else pairs[0] + pairs[1]
+        n = category_counts(self.design, model.census.counts).sum(1).round().astype(np.int64)
+        columns = [names, *leading, *(series for pair in pairs[2:] for series in pair), *self._dimension()]
+        table = pl.DataFrame(columns).with_columns(
+            model=pl.Series(self.design.models.names.tolist()), n=n, status=pl.Series(status)
+        )
+        listed = [(item, f"set aside: {reason}") for item, reason in model.set_aside.items()]
+        listed += [
+            (str(item), f"not scaled: {reason}")
+            for item, reason in self.solution.dataset.unscaled.select("item", "reason").rows()
+        ]
+        others = pl.DataFrame(listed, {"item": pl.String, "status": pl.String}, orient="row")
+        return pl.concat([table, others], how="diagonal")
+
+    def loadings(self, x: np.ndarray) -> np.ndarray:
+        """(n_items, d) of the first step."""
+        return self._averaging(1) @ self.solution.model.parameters.values(x).coefficients[:, 0, 1:]
+
+    def rotation(self, x: np.ndarray) -> np.ndarray:
+        """Rotated loadings are loadings @ this."""
+        spec = self.design.spec
+        rotates = (spec.factors or 1) > 1 and spec.rotation != "none"
+        return rotate(self.loadings(x), spec.rotation) if rotates else np.eye(len(self.design.loadings.names))
+
+    @property
+    def loading_parameters(self) -> np.ndarray:
+        return np.unique(self.flat.gradient[self.places[:, 1:].ravel()].indices)
+
+    def _averaging(self, step: int) -> sparse.csr_array:
+        on_items = self.design.on_items
+        counts = on_items.cells.totals(self.solution.model.census.counts)
+        share = (counts / np.bincount(on_items.item, counts)[on_items.item])[on_items.cells.of_predictor]
+        rows = np.flatnonzero(on_items.step == step)
+        return sparse.csr_array(
+            (share[rows], (on_items.item_of_predictor[rows], rows)), (len(self.n_steps), len(share))
+        )
+
+    def _loads(self) -> np.ndarray:
+        on_items = self.design.on_items
+        return (
+            indicators(on_items.item_of_predictor).T @ np.abs(self.design.loadings.matrix[:: 1 + on_items.n_covariates])
+            > 0
+        )
+
+    def _by_step(self, places: np.ndarray) -> list[Derived]:
+        return [self.flat[places].combined(self._averaging(step + 1)) for step in range(self.n_steps.max())]
+
+    def _one_dimension(self) -> dict[str, Derived]:
+        own = 1 + self._loads().argmax(1)[self.design.on_items.item_of_predictor]
+        slopes, intercepts = self._by_step(self.places[np.arange(len(own)), own]), self._by_step(self.places[:, 0])
+        steps = [Derived(-d.value, -d.gradient).over(a) for d, a in zip(intercepts, slopes, strict=True)]
+        mean = sparse.hstack(
+            [sparse.diags_array((k < self.n_steps) / self.n_steps) for k in range(len(steps))], format="csr"
+        )
+        mean.eliminate_zeros()
+        quantities = {"a": slopes[0], "b": Derived.stacked(steps, len(self.solution.x)).combined(mean)}
+        if len(steps) > 1:
+            quantities |= {f"b{k + 1}": _where(self.n_steps > 1, step) for k, step in enumerate(steps)}
+        varies = np.any([(k < self.n_steps) & ~np.isclose(a.value, slopes[0].value) for k, a in enumerate(slopes)], 0)
+        if varies.any():
+            quantities["a"] = _where(~varies, slopes[0])
+            quantities |= {f"a{k + 1}": _where(varies & (k < self.n_steps), a) for k, a in enumerate(slopes)}
+        return quantities
+
+    def _several_dimensions(self) -> dict[str, Derived]:
+        """No single difficulty exists, so the logit is shown as the loadings times theta, plus d."""
+        names, x = self.design.loadings.names, self.solution.x
+        if self.design.spec.factors:
+            rotated = Derived.numerically(
+                lambda x: (self.loadings(x) @ self.rotation(x)).ravel(), x, self.loading_parameters
+            )
+            loadings = [rotated[np.arange(d, len(rotated.value), len(names))] for d in range(len(names))]
+        else:
+            loadings = [self._by_step(self.places[:, 1 + d])[0] for d in range(len(names))]
+        intercepts = self._by_step(self.places[:, 0])
+        steps = {
+            f"d{k + 1}" if len(intercepts) > 1 else "d": _where(k < self.n_steps, d) for k, d in enumerate(intercepts)
+        }
+        return {f"a_{name}": loading for name, loading in zip(names, loadings, strict=True)} | steps
+
+    def _guessing(self) -> dict[str, Derived]:
+        guesses = self.design.models.names == "3pl"
+        if not guesses.any():
+            return {}
+        logit = self.flat[self.places[:, 0]].combined(self._averaging(0))
+        c = expit(logit.value)
+        return {"c": _where(guesses, Derived(c, sparse.diags_array(c * (1 - c)) @ logit.gradient))}
+
+    def _dimension(self) -> list[pl.Series]:
+        loads, names = self._loads(), self.design.loadings.names
+        if len(names) == 1 or loads.sum(1).max() > 1:
+            return []
+        return [pl.Series("dimension", [names[d] for d in loads.argmax(1)])]
+
+
+def _where(applies: np.ndarray, quantity: Derived) -> Derived:
+    return Derived(np.where(applies, quantity.value, np.nan), quantity.gradient)

@@ -1,0 +1,40 @@
+"""What the user must be told about a fit, in plain sentences."""
+
+import numpy as np
+
+from eirm_core.estimation.optimiser import Optimum
+from eirm_core.estimation.solution import Solution
+from eirm_core.estimation.uncertainty import Uncertainty
+from eirm_core.model.model import Model
+
+
+def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> list[str]:
+    model, notes = solution.model, list(uncertainty.faults)
+    if not optimum.converged:
+        notes.append("The fit did not converge, so do not use the estimates. Simplify the model or raise `max_passes`.")
+    notes += [f"Item '{item}' was set aside: {reason}." for item, reason in model.set_aside.items()]
+    if silent := solution.dataset.n_persons - model.n_persons:
+        notes.append(
+            f"{silent:,} of {solution.dataset.n_persons:,} persons gave no response to a calibrated item, and do not count."
+        )
+    notes += unidentified(model)
+    for block, rows in zip(model.covariances, uncertainty.boundary, strict=True):
+        for row in np.flatnonzero(rows)[: 1 if block.is_tied else None]:
+            if block.matrix(solution.x)[row, row] < 1e-8:
+                notes.append(f"{block.name(row, row)} is estimated at zero, its boundary, and has no standard error.")
+            else:
+                notes.append(
+                    f"The covariance over {block.level} is singular: {block.terms[row]} follows from the effects before it."
+                )
+    error, rules = optimum.integration_error, optimum.point.rules
+    if error is not None and rules and error > 0.01:
+        kind = "quasi-Monte Carlo integration" if rules.sampled else "the finest rule allowed"
+        notes.append(f"With {kind}, the deviance differs by {error:.2f} from that of a finer rule.")
+    return notes
+
+
+def unidentified(model: Model) -> list[str]:
+    names = [block.name(row, column) for block in model.covariances for row, column in np.argwhere(np.tril(block.held))]
+    names = list(dict.fromkeys(names))
+    listed = ", ".join(names[:10]) + f" and {len(names) - 10} more" * (len(names) > 10)
+    return [f"The design cannot identify {listed}: held fixed, and not counted among the parameters."] if names else []

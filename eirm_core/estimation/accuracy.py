@@ -15,7 +15,7 @@ from eirm_core.model.parameters import Values
 
 TOLERANCE = 0.005  # on the deviance, against the finer rule
 SAMPLING_TOLERANCE = 0.3
-MAX_GRID = {1: 1024, 2: 400, 3: 88, 4: 28}  # nodes in each dimension
+MAX_GRID = {1: 1024, 2: 400, 3: 88, 4: 32}  # nodes in each dimension
 MAX_ADAPTIVE_NODES = 4096
 MAX_LEVEL_NODES = 1000
 FIRST_ADAPTIVE = {1: 7, 2: 7, 3: 5, 4: 5}  # more dimensions are sampled
@@ -47,8 +47,8 @@ class Rules:
         """Twice as fine, and for the grid a little wider too."""
         persons = self.persons
         if isinstance(persons, Grid):
-            margin = np.ceil(0.1 * persons.size) / 2 * persons.spacing
-            size = 2 * persons.size - 1 + 2 * int(np.ceil(0.1 * persons.size))
+            size = _rounded(2.2 * persons.size, len(persons.low))
+            margin = ((size - 1) / 2 - (persons.size - 1)) * persons.spacing / 2
             persons = Grid(tuple(persons.low - margin), tuple(persons.high + margin), size)
         else:
             persons = replace(persons, size=persons.size * (4 if persons.sampled else 2))
@@ -64,11 +64,9 @@ class Accuracy:
         self.fineness = 0
         self.reach = np.full((2, self.n_dimensions), 2.0 * bool(model.parameters.positions.regression.size))
         self._grid: Grid | None = None
-        if (
-            (self.nodes is not None
-            and not 1 <= self.nodes**self.n_dimensions <= 50 * MAX_ADAPTIVE_NODES)
-            or (self.nodes or 0) > 150
-        ):
+        if (self.nodes is not None and not 1 <= self.nodes**self.n_dimensions <= 50 * MAX_ADAPTIVE_NODES) or (
+            self.nodes or 0
+        ) > 150:
             raise DesignError(
                 f"{self.nodes} nodes in each of {self.n_dimensions} dimensions is out of range. Leave `nodes` out."
             )
@@ -140,7 +138,8 @@ class Accuracy:
         # The trapezoid rule errs by about exp(-2 pi^2 sd^2 / spacing^2) on a normal curve of that sd.
         factor = np.pi * np.sqrt(2 / np.log(40 * max(self.model.n_persons, 200_000))) / 1.25**self.fineness
         posterior = np.linalg.inv(np.linalg.inv(covariances) + np.diag(information))
-        spacing = factor * np.minimum(_resolution(posterior), 0.85 * _resolution(covariances))
+        # The bound on the information is generous and persons' errors cancel; the prior's are the same for everyone.
+        spacing = factor * np.minimum(1.2 * _resolution(posterior), 0.85 * _resolution(covariances))
         limit = MAX_GRID[self.n_dimensions]
         if ((high - low) / spacing).max() > limit:
             return None
@@ -152,8 +151,13 @@ class Accuracy:
             slack = 0.3 * sd.max(0)
             if (grid.low <= low + slack).all() and (grid.high >= high - slack).all():
                 return grid
-        multiple = 8 if self.n_dimensions == 1 else 2  # whole vector registers
-        return Grid(tuple(low), tuple(high), int(np.ceil(size / multiple)) * multiple)
+        return Grid(tuple(low), tuple(high), _rounded(size, self.n_dimensions))
+
+
+def _rounded(size: float, n_dimensions: int) -> int:
+    """Up to whole vector registers, except where the cost is a power of the size."""
+    multiple = 8 if n_dimensions == 1 else 2
+    return int(np.ceil(size / multiple)) * multiple
 
 
 def _resolution(covariances: np.ndarray) -> np.ndarray:

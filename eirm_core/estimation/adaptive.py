@@ -52,6 +52,12 @@ class AdaptivePersons:
         self._gradient = np.zeros(integrand.values.coefficients.size)
         self._blocks = [np.zeros((*p.shape, p.shape[1])) for p in self._positions if integrand.with_curvature]
 
+    def log_likelihood(self, prior_mean: np.ndarray) -> np.ndarray:
+        log_likelihood = np.empty(len(prior_mean))
+        for batch in self.batches:
+            log_likelihood[batch.persons] = self._place(batch, prior_mean[batch.persons]).log_likelihood
+        return log_likelihood
+
     def at(self, prior_mean: np.ndarray, weights: np.ndarray | None = None) -> Posterior:
         parts = []
         for batch in self.batches:
@@ -82,12 +88,11 @@ class AdaptivePersons:
                 batch.persons, columns, scores.T[None], posterior.mean_score[None], posterior.factor_score[None]
             )
 
-    def _integrate(self, batch: Batch, prior_mean: np.ndarray) -> tuple[Posterior, list[np.ndarray]]:
-        """Also each response's gradient in its cell's coefficients, (n, n_responses, all coefficients) for each kind."""
+    def _place(self, batch: Batch, prior_mean: np.ndarray) -> "_Nodes":
         n, n_dimensions = prior_mean.shape
-        factor = self.integrand.values.factors[self.shard.stratum[batch.persons]]
-        affine = np.zeros((n, n_dimensions + 1, n_dimensions + 1))  # (1, theta) = affine @ (1, z)
-        affine[:, 0, 0], affine[:, 1:, 0], affine[:, 1:, 1:] = 1, prior_mean, factor
+        affine = np.zeros((n, n_dimensions + 1, n_dimensions + 1))
+        affine[:, 0, 0], affine[:, 1:, 0] = 1, prior_mean
+        affine[:, 1:, 1:] = self.integrand.values.factors[self.shard.stratum[batch.persons]]
         standard = batch.transformed(affine)
         mode, precision = standard.mode()
         root = np.linalg.inv(np.linalg.cholesky(precision)).mT
@@ -96,28 +101,35 @@ class AdaptivePersons:
             points = batch.signs(n_dimensions)[..., None] * points
         z = mode[..., None] + root @ points
         log_joint, scores = standard.evaluate(z)
-        peak = (log_joint := log_joint + log_weights).max(1, keepdims=True)
-        total = (density := np.exp(log_joint - peak)).sum(1, keepdims=True)
-        density /= total
-        moments = standard.moments(scores, density, z)
-        moving = _moving_nodes(standard, mode, root, moments, density, z)
-        moments = [sum(parts) for parts in zip(moments, *moving, strict=True)]
+        log_joint += log_weights
+        peak = log_joint.max(1, keepdims=True)
+        density = np.exp(log_joint - peak)
+        total = density.sum(1, keepdims=True)
+        log_likelihood = (peak + np.log(total))[:, 0] + np.log(np.diagonal(root, axis1=1, axis2=2)).sum(1)
+        return _Nodes(affine, standard, mode, root, z, density / total, scores, log_likelihood)
 
-        z_mean = (z @ density[..., None])[..., 0]
-        centred = z - z_mean[..., None]
-        z_covariance = (centred * density[:, None]) @ centred.mT if z.shape[2] > 1 else root @ root.mT
+    def _integrate(self, batch: Batch, prior_mean: np.ndarray) -> tuple[Posterior, list[np.ndarray]]:
+        """Also each response's gradient in its cell's coefficients, for each kind (n, n_responses, coefficients)."""
+        nodes = self._place(batch, prior_mean)
+        moments = nodes.standard.moments(nodes.scores, nodes.density, nodes.z)
+        moments = [sum(parts) for parts in zip(moments, *_moving_nodes(nodes, moments), strict=True)]
+        factor, root = nodes.affine[:, 1:, 1:], nodes.root
+        z_mean = nodes.z @ nodes.density[..., None]
+        centred = nodes.z - z_mean
+        z_covariance = (centred * nodes.density[:, None]) @ centred.mT if nodes.z.shape[2] > 1 else root @ root.mT
         slopes = batch.pull_back(moments)
-        information = batch.curvature(prior_mean + (factor @ mode[..., None])[..., 0])[2]
+        information = batch.curvature(prior_mean + (factor @ nodes.mode[..., None])[..., 0])[2]
+        explained = information @ factor @ root
         posterior = Posterior(
-            log_likelihood=(peak + np.log(total))[:, 0] + np.log(np.diagonal(root, axis1=1, axis2=2)).sum(1),
-            mean=prior_mean + (factor @ z_mean[..., None])[..., 0],
+            log_likelihood=nodes.log_likelihood,
+            mean=prior_mean + (factor @ z_mean)[..., 0],
             covariance=factor @ z_covariance @ factor.mT,
             mean_score=slopes[..., 0],
-            mean_bend=information - information @ factor @ root @ (information @ factor @ root).mT,
+            mean_bend=information - explained @ explained.mT,
             factor_score=slopes[..., 1:],
         )
         pairs = zip(batch.kinds, moments, strict=True)
-        return posterior, [_by_coefficient(padded, moment @ affine.mT) for padded, moment in pairs]
+        return posterior, [_by_coefficient(padded, moment @ nodes.affine.mT) for padded, moment in pairs]
 
     def _add(self, batch: Batch, posterior: Posterior, gradients: list[np.ndarray], weights: np.ndarray) -> None:
         for padded, gradient in zip(batch.kinds, gradients, strict=True):
@@ -127,20 +139,35 @@ class AdaptivePersons:
             self._gradient[positions] += by_cell @ gradient.reshape(by_cell.shape[1], -1)
             if self._blocks:
                 block = self._blocks[padded.number]
-                block += (by_cell @ _expected_curvature(padded, posterior).reshape(by_cell.shape[1], -1)).reshape(
-                    block.shape
-                )
+                by_response = _expected_curvature(padded, posterior).reshape(by_cell.shape[1], -1)
+                block += (by_cell @ by_response).reshape(block.shape)
 
 
-def _moving_nodes(
-    batch: Batch, mode: np.ndarray, root: np.ndarray, moments: list[np.ndarray], density: np.ndarray, z: np.ndarray
-) -> list[list[np.ndarray]]:
+@dataclass(frozen=True)
+class _Nodes:
+    """A batch with its rule in place. (1, theta) = affine @ (1, z), and `standard` is the batch in terms of z.
+
+    z = mode + root @ (the rule's points) is (n, d, n_nodes); `density` is the posterior on those nodes.
+    """
+
+    affine: np.ndarray
+    standard: Batch
+    mode: np.ndarray
+    root: np.ndarray
+    z: np.ndarray
+    density: np.ndarray
+    scores: list[np.ndarray]
+    log_likelihood: np.ndarray
+
+
+def _moving_nodes(nodes: _Nodes, moments: list[np.ndarray]) -> list[list[np.ndarray]]:
     """What the gradient gains because the nodes follow the mode and the curvature; EM misses it.
 
     With f the log joint density, the gain in a parameter x is v' d(f')/dx + <W, d(f'')/dx>. Both are derivatives of
     the complete-data score along z, so central differences turn them into a few more nodes with signed weights,
     and the families need no third derivatives.
     """
+    batch, mode, root, z, density = nodes.standard, nodes.mode, nodes.root, nodes.z, nodes.density
     n_dimensions = mode.shape[1]
     slopes = batch.pull_back(moments)
     drift = slopes[..., 0] - (z @ density[..., None])[..., 0]  # E f'

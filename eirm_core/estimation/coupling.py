@@ -25,7 +25,7 @@ class SplitNormal:
         self._index = stratum if len(inverse) > 1 else np.zeros(1, int)  # one stratum broadcasts
         self.inverse_factor, self.precision = inverse[self._index], self.precisions[self._index]
         self._log_constant = (np.linalg.slogdet(inverse)[1] - len(nodes) / 2 * np.log(2 * np.pi))[self._index]
-        self._kernels: dict[int, np.ndarray] = {}
+        self._kernels: dict[tuple[int, int], np.ndarray] = {}
 
     def centres(self, prior_mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each dimension's centres (d, n_persons), and the log of the constant that restores the density."""
@@ -58,14 +58,12 @@ class SplitNormal:
         """From the dimensions' factors (d, n, size): marginal posteriors, the total mass, means and covariances."""
         n_dimensions, n_persons, _ = factors.shape
         marginals, second = np.empty_like(factors), np.empty((n_persons, n_dimensions, n_dimensions))
-        for persons, kernel in self._batches(np.arange(n_persons), 2):
+        for persons, stratum in self._batches(np.arange(n_persons), 2):
             plain = [factor[persons, None] for factor in factors]
             for d, nodes in enumerate(self.nodes):
                 # Leave d open. Each pair's moment is taken once, when the later of the two is open.
-                others = [np.concatenate([f, f * n], 1) for f, n in zip(plain[:d], self.nodes, strict=False)] + plain[
-                    d + 1 :
-                ]
-                sums = contract(np.moveaxis(kernel, d, 0), others) * plain[d]
+                earlier = [np.concatenate([f, f * n], 1) for f, n in zip(plain[:d], self.nodes, strict=False)]
+                sums = contract(self._kernel(stratum, d), earlier + plain[d + 1 :]) * plain[d]
                 marginals[d, persons] = sums[:, 0]
                 second[persons, d, d] = sums[:, 0] @ nodes**2
                 for e in range(d):
@@ -75,27 +73,30 @@ class SplitNormal:
         mean = np.einsum("dnq,dq->nd", marginals, self.nodes)
         return marginals, mass, mean, second / mass[:, None, None] - mean[:, :, None] * mean[:, None]
 
-    def moments(self, persons: np.ndarray, functions: Sequence[np.ndarray]) -> np.ndarray:
+    def moments(self, persons: np.ndarray, functions: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
         """(n, product of the k): the grid sum of every product of one function (n, k, size) from each dimension."""
         moments = np.empty((len(persons), int(np.prod([f.shape[1] for f in functions]))))
-        for rows, kernel in self._batches(persons, functions[-1].shape[1]):
-            moments[rows] = contract(kernel, [f[rows] for f in functions])[..., 0]
+        for rows, stratum in self._batches(persons, functions[-1].shape[1]):
+            moments[rows] = contract(self._kernel(stratum, 0), [f[rows] for f in functions])[..., 0]
         return moments
 
-    def _batches(self, persons: np.ndarray, n_functions: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Positions in `persons` that share a stratum, with its coupling term."""
-        size = max(WORKING_SET // (n_functions * self.nodes.shape[1] ** (len(self.nodes) - 1)), 8)
+    def _batches(self, persons: np.ndarray, n_functions: int) -> Iterator[tuple[np.ndarray, int]]:
+        """Positions in `persons` that share a stratum, and that stratum."""
+        size = max(WORKING_SET // (n_functions * self.nodes.shape[1] ** (len(self.nodes) - 1)), 64)
         for stratum in np.unique(self.stratum[persons]).tolist():
             rows = np.flatnonzero(self.stratum[persons] == stratum)
             for start in range(0, len(rows), size):
-                yield rows[start : start + size], self._kernel(stratum)
+                yield rows[start : start + size], stratum
 
-    def _kernel(self, stratum: int) -> np.ndarray:
-        if stratum not in self._kernels:
-            theta = np.stack(np.meshgrid(*(self.nodes - self.origins[stratum, :, None]), indexing="ij"), -1)
+    def _kernel(self, stratum: int, leading: int) -> np.ndarray:
+        """The coupling term with one dimension's axis first. Only the last stratum's are kept."""
+        if (stratum, leading) not in self._kernels:
+            axes = np.ix_(*(self.nodes - self.origins[stratum, :, None]))
             rest = self.precisions[stratum] - self.smallest[stratum] * np.eye(len(self.nodes))
-            self._kernels = {stratum: np.exp(np.maximum(-((theta @ rest) * theta).sum(-1) / 2, -300))}
-        return self._kernels[stratum]
+            square = np.asarray(sum(rest[d, e] * axes[d] * axes[e] for d, e in np.ndindex(rest.shape)))
+            self._kernels = {key: kernel for key, kernel in self._kernels.items() if key[0] == stratum}
+            self._kernels[stratum, leading] = np.exp(np.maximum(-np.moveaxis(square, leading, 0) / 2, -300), order="C")
+        return self._kernels[stratum, leading]
 
 
 def contract(kernel: np.ndarray, functions: Sequence[np.ndarray]) -> np.ndarray:

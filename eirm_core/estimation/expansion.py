@@ -5,6 +5,7 @@ variance is a sum of a few outer products, so BLAS does the work, whatever the f
 population are quadratic and so exact; those of the cells are smooth, and a narrow posterior needs few terms.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -16,7 +17,7 @@ from eirm_core.estimation.integral import Posterior, ScoreTerms
 from eirm_core.kernels import grid as kernels
 from eirm_core.model.shard import Shard
 
-BATCH = 512
+BATCH = 752  # not a power of two, whose rows would compete for the same cache sets
 
 
 @dataclass(frozen=True)
@@ -40,49 +41,66 @@ def score_terms(
     factors: np.ndarray,
     marginals: np.ndarray,
 ) -> Iterator[ScoreTerms]:
-    n_dimensions, _, size = marginals.shape
+    n_dimensions = len(marginals)
     degree = _degree(table, posterior)
     basis = _basis(n_dimensions, degree)
     quadratic = basis[basis.sum(1) <= 2]
     given = np.empty((table.n_outcomes, BATCH), np.float32)
-    for start in range(0, len(shard), BATCH):
-        persons = shard.order[start : start + BATCH]
-        weighted = np.empty((n_dimensions, degree + 1, size, len(persons)), np.float32)
-        recurrences = np.empty((n_dimensions, 2, degree + 1, len(persons)))
-        for d, nodes in enumerate(prior.nodes):
-            kernels.orthonormal(marginals[d], nodes, persons, weighted[d], recurrences[d])
-        columns, cell_score = _cell_scores(shard, table, persons, weighted, basis, given)
-        residual = posterior.mean[persons] - prior_mean[persons]
+    for batch in _batches(shard.booklet):
+        persons = np.arange(batch.start, batch.stop)
+        recurrences, weighted = np.empty((n_dimensions, 2, degree + 1, len(persons))), []
+        for marginal, nodes, recurrence in zip(marginals[:, batch], prior.nodes, recurrences, strict=True):
+            occupied = np.flatnonzero(marginal.sum(0) > 1e-11)
+            window = slice(occupied[0], occupied[-1] + 1)
+            weighted.append((window, np.empty((degree + 1, len(nodes[window]), len(persons)), np.float32)))
+            kernels.orthonormal(marginal, window.start, nodes[window], weighted[-1][1], recurrence)
+        columns, cell_score = _cell_scores(shard, table, batch, weighted, basis, given)
+        residual = posterior.mean[batch] - prior_mean[batch]
         population = prior.scores(*_residual_terms(quadratic, residual, recurrences), persons)
         root = _root(prior, persons, factors, recurrences, basis) if n_dimensions > 1 else None
         yield ScoreTerms(persons, columns, cell_score, *population, root)
 
 
+def _batches(booklet: np.ndarray) -> Iterator[slice]:
+    """A batch ends with its booklet, unless that leaves it too small to repay the calls."""
+    start, ends = 0, np.append(np.flatnonzero(np.diff(booklet)) + 1, len(booklet))
+    while start < len(booklet):
+        end = ends[min(np.searchsorted(ends, start + BATCH // 4), len(ends) - 1)]
+        size = math.ceil((end - start) / math.ceil((end - start) / BATCH))
+        yield slice(start, start := start + size)
+
+
 def _degree(table: ScoreTable, posterior: Posterior) -> int:
     """Enough for standard errors right to four digits: the terms fall off with the logits that a posterior spans."""
     span = table.steepest_slope * np.sqrt(np.diagonal(posterior.covariance, axis1=1, axis2=2).mean(0).max())
-    return int(np.clip(np.ceil(1.8 + 2.4 * span), 3, 10))
+    return int(np.clip(np.ceil(1.4 + 2.4 * span), 3, 10))
 
 
 def _basis(n_dimensions: int, degree: int) -> np.ndarray:
-    """(k, n_dimensions) degrees, the quadratic ones first: 1, each dimension's polynomials, and products of two lines."""
+    """(k, n_dimensions) degrees: 1, the lines, their products in pairs, then each dimension's higher polynomials."""
     unit = np.eye(n_dimensions, dtype=int)
     pairs = [unit[d] + unit[e] for d, e in combinations(range(n_dimensions), 2)]
-    return np.vstack([0 * unit[0], unit, 2 * unit, *pairs, *(m * unit for m in range(3, degree + 1))])
+    return np.vstack([0 * unit[0], unit, *pairs, *(m * unit for m in range(2, degree + 1))])
 
 
 def _cell_scores(
-    shard: Shard, table: ScoreTable, persons: np.ndarray, weighted: np.ndarray, basis: np.ndarray, given: np.ndarray
+    shard: Shard,
+    table: ScoreTable,
+    batch: slice,
+    weighted: list[tuple[slice, np.ndarray]],
+    basis: np.ndarray,
+    given: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Only the outcomes that these persons gave take part, so the cost follows the booklet and not the bank."""
     row_of = np.full(table.n_outcomes, -1)
-    kernels.tally(shard.code_offsets, shard.codes, shard.member_offsets, shard.members, persons, row_of, given)
+    offsets = shard.code_offsets[batch.start : batch.stop + 1]
+    kernels.tally(offsets, shard.codes, shard.member_offsets, shard.members, row_of, given)
     entries = np.flatnonzero(row_of[table.outcome] >= 0)
     columns, column = np.unique(table.column[entries], return_inverse=True)
-    scores = np.zeros((len(basis), len(columns), len(persons)), np.float32)
-    for d, polynomials in enumerate(weighted):
+    scores = np.zeros((len(basis), len(columns), len(offsets) - 1), np.float32)
+    for d, (window, polynomials) in enumerate(weighted):
         own = table.dimension[entries] == d
-        score, row, target = table.score[entries[own]], row_of[table.outcome[entries[own]]], column[own]
+        score, row, target = table.score[entries[own], window], row_of[table.outcome[entries[own]]], column[own]
         for term, polynomial in zip(np.flatnonzero(basis.sum(1) == basis[:, d]), polynomials, strict=True):
             kernels.select(score @ polynomial, given, row, target, scores[term])
     return columns, scores
@@ -101,8 +119,8 @@ def _residual_terms(basis: np.ndarray, residual: np.ndarray, recurrences: np.nda
     for d in range(n_dimensions):
         square[0, :, d, d] += beta[d, 1] ** 2
         square[1 + d, :, d, d] += beta[d, 1] * (alpha[d, 1] - alpha[d, 0])
-        square[1 + n_dimensions + d, :, d, d] = beta[d, 1] * beta[d, 2]
-    for term, (d, e) in enumerate(combinations(range(n_dimensions), 2), 1 + 2 * n_dimensions):
+        square[d - n_dimensions, :, d, d] = beta[d, 1] * beta[d, 2]
+    for term, (d, e) in enumerate(combinations(range(n_dimensions), 2), 1 + n_dimensions):
         square[term, :, d, e] = square[term, :, e, d] = beta[d, 1] * beta[e, 1]
     return constant, linear, square
 

@@ -124,9 +124,15 @@ class GridPersons:
     def __init__(self, tables: Tables, shard: Shard) -> None:
         self.tables, self.shard = tables, shard
         joined = shard.gather(tables.log_probability.reshape(tables.cells.n_outcomes, -1))
-        self.log_likelihood = np.ascontiguousarray(joined.reshape(len(shard), *tables.nodes.shape).swapaxes(0, 1))
+        self._gathered = np.ascontiguousarray(joined.reshape(len(shard), *tables.nodes.shape).swapaxes(0, 1))
         self.prior = coupling.SplitNormal(tables.values, tables.nodes, shard.stratum)
         self._expected: np.ndarray | None = None
+
+    def log_likelihood(self, prior_mean: np.ndarray) -> np.ndarray:
+        factors, log_scale, _ = self._factors(prior_mean, self._ones)
+        if len(factors) == 1:
+            return log_scale
+        return log_scale + np.log(self.prior.moments(np.arange(len(log_scale)), factors[:, :, None])[:, 0] + 1e-300)
 
     def at(self, prior_mean: np.ndarray, weights: np.ndarray | None = None) -> Posterior:
         posterior, _, marginals = self._posterior(prior_mean, self._ones if weights is None else weights)
@@ -150,21 +156,23 @@ class GridPersons:
     def _ones(self) -> np.ndarray:
         return np.ones(len(self.shard))
 
+    def _factors(self, prior_mean: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The dimensions' own factors (d, n_persons, size), the log of their scale, and their moments (d, 2, n)."""
+        centres, log_constant = self.prior.centres(prior_mean)
+        factors, summaries = kernels.aligned(*self._gathered.shape), np.empty((len(centres), 3, len(self.shard)))
+        for d, nodes in enumerate(self.tables.nodes):
+            precision = self.prior.own_precision
+            kernels.posterior(self._gathered[d], nodes, centres[d], precision, weights, factors[d], summaries[d])
+        return factors, log_constant + summaries[:, 0].sum(0) + np.log(self.tables.grid.spacing).sum(), summaries[:, 1:]
+
     def _posterior(self, prior_mean: np.ndarray, weights: np.ndarray) -> tuple[Posterior, np.ndarray, np.ndarray]:
-        """Also the dimensions' own factors and the weighted marginal posteriors, both (d, n_persons, size)."""
-        prior, nodes = self.prior, self.tables.nodes
-        centres, log_likelihood = prior.centres(prior_mean)
-        factors, summaries = np.empty_like(self.log_likelihood), np.empty((len(nodes), 3, len(self.shard)))
-        scale = weights if len(nodes) == 1 else self._ones
-        for d, centre in enumerate(centres):
-            kernels.posterior(
-                self.log_likelihood[d], nodes[d], centre, prior.own_precision, scale, factors[d], summaries[d]
-            )
-        log_likelihood += summaries[:, 0].sum(0) + np.log(self.tables.grid.spacing).sum()
-        if len(nodes) == 1:
-            marginals, mean, covariance = factors, summaries[:, 1].T, summaries[0, 2, :, None, None]
+        """Also the dimensions' own factors and the weighted marginal posteriors."""
+        if len(self._gathered) == 1:
+            marginals, log_likelihood, moments = self._factors(prior_mean, weights)
+            factors, mean, covariance = marginals, moments[:, 0].T, moments[0, 1, :, None, None]
         else:
-            marginals, mass, mean, covariance = prior.couple(factors)
-            log_likelihood += np.log(mass)
+            factors, log_scale, _ = self._factors(prior_mean, self._ones)
+            marginals, mass, mean, covariance = self.prior.couple(factors)
+            log_likelihood = log_scale + np.log(mass)
             marginals *= weights[:, None]
-        return prior.posterior(log_likelihood, mean - prior_mean, mean, covariance), factors, marginals
+        return self.prior.posterior(log_likelihood, mean - prior_mean, mean, covariance), factors, marginals

@@ -53,6 +53,8 @@ class ScoreTerms:
 class Persons(Protocol):
     """A shard's persons under one rule and one set of values."""
 
+    def log_likelihood(self, prior_mean: np.ndarray) -> np.ndarray: ...
+
     def at(self, prior_mean: np.ndarray, weights: np.ndarray | None = None) -> Posterior:
         """With weights, also add these persons to the cells' sums."""
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.linalg import cho_factor, cho_solve
 
 from eirm_core.estimation.objective import Objective, Point
-from eirm_core.estimation.optimiser import GAP, Optimiser, Optimum, solver
+from eirm_core.estimation.optimiser import GAP, Optimiser, Optimum, shortened, solver
 from eirm_core.estimation.sweep import Need
 from eirm_core.model.model import Model
 
@@ -58,12 +58,23 @@ class Shared:
 class Surrogate:
     """The objective near `point`, for any covariance: level + slope @ step - step @ bend @ step / 2 in the rest."""
 
-    def __init__(self, shared: Shared, point: Point, determinant_slope: np.ndarray) -> None:
-        self.shared, self.point, self.tilt = shared, point, determinant_slope / 2
+    def __init__(self, shared: Shared, point: Point, tilt: np.ndarray | None = None) -> None:
+        """`tilt` is the gradient of half the log-determinant through H."""
+        self.shared, self.point, self.tilt = shared, point, np.zeros(len(point.x)) if tilt is None else tilt
         b, rest = shared.effects, shared.rest
         self.own, self.mixed = point.information[np.ix_(b, b)], point.information[np.ix_(b, rest)]
         self.pull = point.gradient[b] + self.own @ point.x[b]
         self.damping = point.curvature[np.ix_(rest, rest)]
+
+    def value(self) -> float:
+        """The Laplace objective at the point, with the effects moved to their mode."""
+        b, point = self.shared.effects, self.point
+        try:
+            covariance, log_determinant = self.posterior(point.x[self.shared.spread])
+        except np.linalg.LinAlgError:
+            return -np.inf
+        to_zero = -point.x[b] @ (point.gradient[b] + self.pull) / 2
+        return point.value + to_zero + (self.pull @ covariance @ self.pull - log_determinant) / 2
 
     def at(self, spread: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         b, rest, point = self.shared.effects, self.shared.rest, self.point
@@ -120,7 +131,7 @@ class Surrogate:
         """The point with the Laplace value, and with the information of all parameters but the effects."""
         shared, point = self.shared, self.point
         spread, rest, b = point.x[shared.spread], shared.rest, shared.effects
-        covariance, log_determinant = self.posterior(spread)
+        covariance = self.posterior(spread)[0]
         information = np.zeros(point.information.shape)
         information[np.ix_(rest, rest)] = self.at(spread)[2]
         sizes = 0.02 * shared.scale / np.sqrt(len(b))
@@ -138,9 +149,8 @@ class Surrogate:
             carrying = np.eye(len(point.x))
             carrying[b] = gain
             meat = information + carrying.T @ (point.meat - point.information) @ carrying
-        # At the mode G^-1 b is the gradient, which also holds where G is singular.
-        penalty = (point.x[b] @ point.gradient[b] + log_determinant) / 2
-        laplace = replace(point, log_likelihood=point.log_likelihood - penalty, information=information, meat=meat)
+        log_likelihood = self.value() - (point.value - point.log_likelihood)
+        laplace = replace(point, log_likelihood=log_likelihood, information=information, meat=meat)
         return laplace, SharedPosterior(b, covariance, gain)
 
 
@@ -149,18 +159,31 @@ def maximise_laplace(objective: Objective) -> tuple[Optimum, SharedPosterior]:
     start, shrinkage = objective.model.start, np.zeros(len(objective.model.start))
     shrinkage[shared.effects] = 1 / (shared.factor(start).diagonal() ** 2 + 1e-10)
     joint = Optimiser(objective, shrinkage).maximise(start, roughly=True)
-    x, gap, slope = joint.point.x, np.inf, np.zeros(len(joint.point.x))
+    surrogate = Surrogate(shared, objective.evaluate(joint.point.x, Need.INFORMATION, "information"))
+    gap = np.inf
     for _ in range(MAX_ROUNDS):
-        point = objective.evaluate(x, Need.INFORMATION, "information")
-        if gap > 0.05:  # it hardly changes over the last steps
-            slope = _determinant_slope(objective, Surrogate(shared, point, slope))
-        surrogate = Surrogate(shared, point, slope)
-        x, gap = surrogate.maximum()
+        if gap > 0.05:  # the tilt hardly changes over the last steps
+            surrogate.tilt = _determinant_slope(objective, surrogate) / 2
+        target, gap = surrogate.maximum()
         objective.gap = gap
-        if gap < 10 * GAP:
+        if gap < 10 * GAP or not (moved := _search(objective, surrogate, target)):
             break
+        surrogate = moved
     point, posterior = surrogate.summary()
     return Optimum(point, gap < 10 * GAP, joint.integration_error), posterior
+
+
+def _search(objective: Objective, surrogate: Surrogate, target: np.ndarray) -> Surrogate | None:
+    x = surrogate.point.x
+    step = shortened(objective.model.parameters, x, target - x)
+    for _ in range(6):
+        point = objective.evaluate(x + step, Need.INFORMATION, "information")
+        if np.isfinite(point.value):
+            moved = Surrogate(surrogate.shared, point, surrogate.tilt)
+            if moved.value() > surrogate.value() - 0.02:  # the tilt is only nearly the determinant's slope
+                return moved
+        step /= 3
+    return None
 
 
 def _determinant_slope(objective: Objective, surrogate: Surrogate) -> np.ndarray:

@@ -151,7 +151,7 @@ class Nesting:
         means = (
             self.fixed_mean + self._regressors(node) @ self.effect_weights for node in range(len(self.effects[-1]))
         )
-        log_likelihood = np.stack([persons.at(mean).log_likelihood for mean in means]) * self.shard.weight
+        log_likelihood = np.stack([persons.log_likelihood(mean) for mean in means]) * self.shard.weight
         conditionals = []
         for rule, adder, log_weight in reversed(list(zip(self.rules, self.adders, log_weights, strict=True))):
             joint = ((adder @ log_likelihood.T).T + log_weight).reshape(-1, rule.n_nodes, adder.shape[0])

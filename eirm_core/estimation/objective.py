@@ -19,6 +19,7 @@ from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values, assembled
 
 DIFFERENCE_STEP = 1e-3  # in complete-data standard errors
+EXPANSION_TOLERANCE = 2e-4  # on a diagonal entry of the information
 
 
 @dataclass(frozen=True)
@@ -108,11 +109,12 @@ class Objective:
             of_prior = jacobian.T @ assembled([penalty_curvature], values.size) @ jacobian
             point = replace(point, meat=widening.T @ sums.spread[1] @ widening * n / max(n - 1, 1) + of_prior)
         if not isinstance(integrand, Tables):
-            return replace(point, information=self._by_differences(point))
+            # Louis' identity does not hold for a rule whose nodes move with the parameters, but the gradient is exact.
+            return self._by_differences(replace(point, information=0 * point.curvature), np.unique(jacobian.indices))
         hidden = widening.T @ sums.spread[0] @ widening + self.model.parameters.bend(x, gradient)
-        return replace(
-            point, information=jacobian.T @ complete(True) @ jacobian - hidden, counts=integrand.counts(sums.cells)
-        )
+        observed = jacobian.T @ complete(True) @ jacobian - hidden
+        point = replace(point, information=observed, counts=integrand.counts(sums.cells))
+        return self._by_differences(point, _unresolved(observed, sums.spread[2] @ abs(widening)))
 
     def _sweep(self, task: Sweep, rules: Rules, purpose: str) -> Sums:
         sums = reduce(add, self.engine.sweep(task, self.model.sources))
@@ -140,16 +142,23 @@ class Objective:
         )
         return columns, jacobian[:n_coefficients][:, own], widening
 
-    def _by_differences(self, point: Point) -> np.ndarray:
-        """Louis' identity does not hold for a rule whose nodes move with the parameters, but its gradient is exact."""
-        information = np.zeros(point.curvature.shape)
-        for number in np.unique(self.model.parameters.jacobian(point.x).indices):
+    def _by_differences(self, point: Point, parameters: np.ndarray) -> Point:
+        """Replace these parameters' rows and columns of the information, at the cost of a pass each."""
+        rows = np.zeros((len(parameters), len(point.x)))
+        for row, number in zip(rows, parameters, strict=True):
             x, step = point.x.copy(), min(DIFFERENCE_STEP / np.sqrt(point.curvature[number, number]), 1e-3)
             x[number] += step
-            information[number] = (
-                point.gradient - self.evaluate(x, Need.GRADIENT, "difference", point.rules).gradient
-            ) / step
-        return (information + information.T) / 2
+            row[:] = (point.gradient - self.evaluate(x, Need.GRADIENT, "difference", point.rules).gradient) / step
+        rows[:, parameters] = (rows[:, parameters] + rows[:, parameters].T) / 2
+        point.information[parameters], point.information[:, parameters] = rows, rows.T
+        return point
+
+
+def _unresolved(information: np.ndarray, last_terms: np.ndarray) -> np.ndarray:
+    """Parameters whose scores are too sharp for the polynomials, as those of an item with a slope of 10 are."""
+    ratio = np.minimum(last_terms[1] / (last_terms[0] + 1e-300), 0.8)
+    remainder = last_terms[1] * ratio / (1 - ratio)
+    return np.flatnonzero(remainder > EXPANSION_TOLERANCE * np.abs(np.diag(information)) + 1e-12)
 
 
 def _kept_from_zero(values: Values, information: np.ndarray) -> np.ndarray:

@@ -9,12 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg.lapack import dpotrf, dpotrs
 
 from eirm_core.estimation.accuracy import Rules
 from eirm_core.estimation.grid import Grid
 from eirm_core.estimation.objective import Objective, Point
 from eirm_core.estimation.sweep import Need
+from eirm_core.model.parameters import ParameterMap
+from eirm_core.model.register import VARIANCE
 
 GAP = 1e-6  # of deviance still to gain: the estimates are then within a thousandth of a standard error
 CONFIRM_AT = 0.05
@@ -93,15 +95,7 @@ class Optimiser:
 
     def _search(self, point: Point, step: np.ndarray) -> Point | None:
         """Shorten the step until the penalised likelihood rises."""
-        parameters = self.objective.model.parameters
-        before, after = parameters.values(point.x), parameters.values(point.x + step)
-        moves = (
-            (after.coefficients - before.coefficients)[:, 0],
-            after.means - before.means,
-            2 * (after.factors - before.factors),
-        )
-        longest = max(np.abs(move).max() for move in moves)
-        step = step * min(1, LONGEST_MOVE / (longest + 1e-300))
+        step = shortened(self.objective.model.parameters, point.x, step)
         for _ in range(12):
             trial, slope = self._evaluate(point.x + step), step @ point.gradient
             if not np.isfinite(trial.value):
@@ -148,12 +142,20 @@ class Optimiser:
         return True
 
 
+def shortened(parameters: ParameterMap, x: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """No quadratic model holds over more than a few logits."""
+    before, after = parameters.values(x), parameters.values(x + step)
+    moves = (after.coefficients - before.coefficients)[:, 0], after.means - before.means
+    variances = np.array(parameters.sides) == VARIANCE
+    longest = max(*(np.abs(move).max() for move in moves), 2 * np.abs(step / (1 + np.abs(x)))[variances].max(initial=0))
+    return step * min(1, LONGEST_MOVE / (longest + 1e-300))
+
+
 def solver(matrix: np.ndarray, damping: np.ndarray, least: float = 0.0) -> Solver:
-    """Solves by `matrix`, with as little of `damping` added as makes it positive definite."""
-    for share in (least, 1e-6, 1e-4, 1e-3, 1e-2, 0.05, 0.2, 1.0, 5.0, 100.0):
-        try:
-            factor = cho_factor(matrix + max(share, least) * damping, check_finite=False)
-        except np.linalg.LinAlgError:
-            continue
-        return lambda vector: cho_solve(factor, vector, check_finite=False)
-    return lambda vector: (vector.T / np.diag(damping)).T
+    """Solves by `matrix`. If it is indefinite, twice as much of `damping` is added as makes it definite."""
+    for share in (least, 1e-6, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 5.0, 100.0):
+        factor, failed = dpotrf(matrix + max(share, least) * damping)
+        if not failed:
+            factor = factor if share <= least else dpotrf(matrix + 2 * share * damping)[0]
+            return lambda vector: dpotrs(factor, vector)[0]
+    return lambda vector: vector / np.diag(damping)

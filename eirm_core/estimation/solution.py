@@ -86,7 +86,8 @@ def _of_persons(
         second += node.share[:, None, None] * (
             posterior.covariance + posterior.mean[:, :, None] * posterior.mean[:, None]
         )
-    return Moments.of_mixture(first, second), np.diff(shard.code_offsets) > 0
+    first, second, responded = map(shard.in_partition_order, (first, second, np.diff(shard.code_offsets) > 0))
+    return Moments.of_mixture(first, second), responded
 
 
 def _of_levels(values: Values, integrand: Integrand, rules: tuple[Adaptive, ...], arrays: Arrays) -> list[Moments]:

@@ -36,6 +36,7 @@ class ScoreSpread:
         )
         self.hidden = np.zeros((columns.count, columns.count))
         self.dtype = np.float64 if columns.precise else np.float32
+        self.last_terms = np.zeros((2, columns.count))
         self.scores: list[np.ndarray] = []
         self._pending: tuple[np.ndarray, np.ndarray] = (np.zeros(0, int), np.zeros((0, 0)))
 
@@ -48,14 +49,19 @@ class ScoreSpread:
             if scores is not None:
                 scores[terms.persons[:, None], columns] = rows[0].T
             rows[1:] *= roots[terms.persons]
-            self._add_hidden(columns, sum((row @ row.T for row in rows[1:]), np.zeros((len(columns),) * 2, self.dtype)))
+            blocks = [row @ row.T for row in rows[1:]]
+            self._add_hidden(columns, sum(blocks, np.zeros((len(columns),) * 2, self.dtype)))
+            if blocks:
+                last = [np.diag(block) for block in blocks[-2 * node.prior_mean.shape[1] :]]
+                self.last_terms[:, columns] += np.reshape(last, (2, -1, len(columns))).sum(1)
         if scores is not None:
             adder = summing(levels[-1].of_person if levels else shard.cluster)
             adder.data = shard.weight if levels else shard.weight * self.unit_weight
             self.scores.append(adder @ scores)
 
     def sums(self) -> list[np.ndarray]:
-        """The hidden information, and the sum of the outer products of the clusters' scores."""
+        """The hidden information, the outer products of the clusters' scores, and what the expansion's last two
+        degrees gave to the diagonal."""
         self._add_hidden(np.zeros(0, int), np.zeros((0, 0)))
         by_cluster = self.scores[0] if self.scores else None
         if self.nesting.levels:
@@ -63,7 +69,8 @@ class ScoreSpread:
             self.hidden += hidden
             member = np.unique(self.nesting.levels[0].of_person, return_index=True)[1]
             by_cluster = summing(self.shard.cluster[member]) @ (by_unit * self.unit_weight[member, None])
-        return [self.hidden, by_cluster.T @ by_cluster if self.sandwich and by_cluster is not None else np.zeros(0)]
+        meat = by_cluster.T @ by_cluster if self.sandwich and by_cluster is not None else np.zeros(0)
+        return [self.hidden, meat, self.last_terms]
 
     def _add_hidden(self, columns: np.ndarray, block: np.ndarray) -> None:
         """Batches of one booklet share their columns, so their blocks are added up before they are placed."""

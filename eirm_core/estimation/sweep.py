@@ -72,12 +72,12 @@ class Sweep:
             if self.values.regression.size:
                 departure = node.prior_mean - self.values.means[shard.stratum]
                 reach = np.maximum(reach, [-departure.min(0), departure.max(0)])
-            if self.need > Need.VALUE or not nesting.levels:
-                posterior = persons.at(node.prior_mean, weights * node.share if self.need else None)
-            if not nesting.levels:
-                log_likelihood = posterior.log_likelihood @ weights
-            if self.need:
-                population.add(node, posterior, weights * node.share)
+            if self.need == Need.VALUE:
+                log_likelihood += 0 if nesting.levels else persons.log_likelihood(node.prior_mean) @ weights
+                continue
+            posterior = persons.at(node.prior_mean, weights * node.share)
+            log_likelihood += 0 if nesting.levels else posterior.log_likelihood @ weights
+            population.add(node, posterior, weights * node.share)
             if spread:
                 spread.add(persons, node)
         if self.need == Need.VALUE:

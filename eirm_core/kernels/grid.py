@@ -3,6 +3,8 @@
 All kernels of the grid stay in this one file: numba does not refresh a cached caller when its callee changes.
 """
 
+import math
+
 import numpy as np
 from numba import njit
 
@@ -44,11 +46,19 @@ def pack(
         code_offsets[person + 1] = end
 
 
+def aligned(*shape: int) -> np.ndarray:
+    """An empty array that starts on a cache line. Vector loads that straddle two lines cost twice as much."""
+    size = math.prod(shape)
+    spare = np.empty(size + 7)
+    start = -spare.__array_interface__["data"][0] % 64 // 8
+    return spare[start : start + size].reshape(shape)
+
+
 @kernel
-def gather(table: np.ndarray, offsets: np.ndarray, codes: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
-    """out[p] = the sum of the table rows that person p lists. `order` keeps similar persons, and their rows, together."""
+def gather(table: np.ndarray, offsets: np.ndarray, codes: np.ndarray, out: np.ndarray) -> None:
+    """out[p] = the sum of the table rows that person p lists."""
     n_nodes = np.uint64(table.shape[1])
-    for person in order:
+    for person in range(np.uint64(len(out))):
         position, end = offsets[person], offsets[person + 1]
         for node in range(n_nodes):
             out[person, node] = 0.0
@@ -65,11 +75,12 @@ def gather(table: np.ndarray, offsets: np.ndarray, codes: np.ndarray, order: np.
 
 
 @kernel
-def scatter(rows: np.ndarray, offsets: np.ndarray, codes: np.ndarray, order: np.ndarray, table: np.ndarray) -> None:
-    """The transpose of `gather`: add rows[p] to each table row that person p lists."""
+def scatter(rows: np.ndarray, offsets: np.ndarray, codes: np.ndarray, table: np.ndarray) -> None:
+    """The transpose of `gather`: each table row becomes the sum of rows[p] over the persons who list it."""
     n_nodes = np.uint64(table.shape[1])
-    for person in order:
-        for position in range(offsets[person], offsets[person + 1]):
+    table[:] = 0.0
+    for person in range(np.uint64(len(rows))):
+        for position in range(np.uint64(offsets[person]), np.uint64(offsets[person + 1])):
             code = np.uint32(codes[position])
             for node in range(n_nodes):
                 table[code, node] += rows[person, node]
@@ -135,11 +146,10 @@ def posterior(
 
 
 @kernel
-def orthonormal(
-    density: np.ndarray, nodes: np.ndarray, persons: np.ndarray, out: np.ndarray, recurrence: np.ndarray
-) -> None:
+def orthonormal(density: np.ndarray, first: int, nodes: np.ndarray, out: np.ndarray, recurrence: np.ndarray) -> None:
     """Each person's posterior times its own orthonormal polynomials, by Stieltjes' recurrence.
 
+    density    : (n, all nodes), of which `nodes` are those from `first` on
     out        : (degree + 1, n_nodes, n) float32
     recurrence : (2, degree + 1, n); beta[m + 1] p[m + 1] = (node - alpha[m]) p[m] - beta[m] p[m - 1]
     """
@@ -148,7 +158,7 @@ def orthonormal(
     mass, older, newer = np.empty((n_nodes, n)), np.zeros((n_nodes, n)), np.ones((n_nodes, n))
     for column in range(n):
         for node in range(n_nodes):
-            value = density[persons[column], node]
+            value = density[column, first + node]
             mass[node, column] = value if value > 1e-18 else 0.0  # subnormal floats would slow the products
     for term in range(n_terms):
         alpha, beta = recurrence[0, term], recurrence[1, term]
@@ -178,14 +188,13 @@ def tally(
     codes: np.ndarray,
     member_offsets: np.ndarray,
     members: np.ndarray,
-    persons: np.ndarray,
     row_of: np.ndarray,
     out: np.ndarray,
 ) -> int:
     """out[row_of[outcome], p] = how often person p gave the outcome. Rows are handed out as outcomes turn up."""
     n_rows = 0
-    for column in range(len(persons)):
-        for position in range(offsets[persons[column]], offsets[persons[column] + 1]):
+    for column in range(np.uint64(len(offsets) - 1)):
+        for position in range(np.uint64(offsets[column]), np.uint64(offsets[column + np.uint64(1)])):
             code = np.uint32(codes[position])
             for member in range(np.uint64(member_offsets[code]), np.uint64(member_offsets[code + 1])):
                 outcome = np.uint32(members[member])

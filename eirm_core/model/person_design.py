@@ -116,7 +116,7 @@ class PersonDesign:
             "stratum": self.stratum(persons) if len(self.strata) > 1 else np.zeros(n, np.int32),
             "cluster": _numbered(persons, self.cluster) if self.cluster else top,
             "regressors": regressors,
-            "levels": levels,
+            "levels": levels.T,
             "level_designs": np.hstack(
                 [np.empty((n, 0)), *(self.effect_design(level, persons) for level in self.levels)]
             ),

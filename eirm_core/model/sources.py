@@ -15,7 +15,7 @@ from eirm_core.model.design import Design
 from eirm_core.model.grouping import Units
 from eirm_core.model.person_design import PersonDesign, dense
 from eirm_core.model.responses import ITEM_ROW, ResponseReader
-from eirm_core.model.shard import encode
+from eirm_core.model.packing import shard_arrays
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,7 @@ class Recipe:
         covariates = np.empty((0, 0))
         if self.covariates:
             covariates = dense(self.persons.encoding, self.covariates, responses.columns, self.persons.id)
-        codes = encode(
-            self.cells, responses.offsets, cell, responses.score, arrays["stratum"], packed=not self.covariates
-        )
-        return arrays | codes | {"covariates": covariates}
+        return shard_arrays(self.cells, responses.offsets, cell, responses.score, covariates, arrays)
 
 
 @dataclass(frozen=True)

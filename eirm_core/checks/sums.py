@@ -38,7 +38,7 @@ class Sums:
     forms      : by booklet and a hash of the items
     booklets   : the persons in each
     unanswered : the number of persons with no score, and the first few ids
-    levels     : the values of the person columns that look like factors
+    levels     : the values of the columns that look like factors
     """
 
     answers: np.ndarray
@@ -67,12 +67,13 @@ class _Task:
     id: str
     booklet: str | None
     factors: tuple[str, ...]
+    response_columns: tuple[str, ...]
     rules: MissingRules
     max_score: np.ndarray
     n_cells: int
 
     def __call__(self, partition: Partition) -> Sums:
-        given = partition.given()
+        given = partition.given(self.response_columns)
         score, n_items, n_persons = self.rules.apply(given.outcome), len(self.max_score), len(given.offsets) - 1
         answers = np.zeros((n_items, self.n_cells, kernels.N_SUMS))
         n_scored, digest = np.empty(n_persons, np.int64), np.empty(n_persons, np.int64)
@@ -88,7 +89,7 @@ class _Task:
             Counter() if booklet is None else Counter(dict(booklet.rename("booklet").value_counts().iter_rows())),
             len(unanswered),
             ids.gather(unanswered[:EXAMPLES]).to_list(),
-            levels_of(partition.persons(self.factors)),
+            levels_of(partition.persons(self.factors)) | levels_of(given.columns),
         )
 
 
@@ -96,7 +97,7 @@ def add_up(dataset: Dataset, engine: Engine, rules: MissingRules, booklet: str |
     max_score = dataset.items["max_score"].to_numpy(writable=True)
     n_cells = max(int(max_score.max()) + 1, *map(len, dataset.answers.values()), 0) - FIRST_CELL
     first = dataset.partitions[0].persons([name for name in dataset.person_columns if name != dataset.id])
-    task = _Task(dataset.id, booklet, tuple(levels_of(first)), rules, max_score, n_cells)
+    task = _Task(dataset.id, booklet, tuple(levels_of(first)), dataset.response_columns, rules, max_score, n_cells)
     return reduce(add, engine.map(task, dataset.partitions))
 
 

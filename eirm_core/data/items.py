@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -86,6 +87,7 @@ def read_items(frame: pl.DataFrame, name: str, layout: Layout, labels: Sequence[
     }
     for row in rows.values():
         row["status"] = fold(row.get("status") or ("part" if row.get("part_of") else "scale"))
+    problems += _misspellings(frame, rows, name)
     problems += [_decide(decision, rows, name) for decision in layout.decisions]
     parts = _parts(rows)
     wanted = {item for item, row in rows.items() if row["status"] == "scale"}
@@ -136,6 +138,20 @@ def _named_once(frame: pl.DataFrame, name: str) -> tuple[pl.DataFrame, list[Prob
     for item in (item for item, count in Counter(items.drop_nulls()).items() if count > 1):
         problems.append(Problem("error", "repeated item", name, f"{item!r} is listed twice.", "Keep one row.", item))
     return frame.filter(items.is_not_null() & items.is_first_distinct()) if problems else frame, problems
+
+
+def _misspellings(frame: pl.DataFrame, rows: dict[str, Row], name: str) -> list[Problem]:
+    """Any column may be an item property and any status sets an item aside, so a slip would pass unseen."""
+    problems, absent = [], [column for column in (*RULE_COLUMNS[1:-1], "n_options") if column not in frame.columns]
+    for column in frame.columns:
+        if meant := get_close_matches(fold(column), absent, n=1, cutoff=0.85):
+            message, remedy = f"Column {column!r} is read as an item property.", f"Did you mean {meant[0]!r}?"
+            problems.append(Problem("warning", "similar column", name, message, remedy))
+    for item, row in rows.items():
+        if row["status"] != "scale" and row["status"].startswith("scal"):
+            message, remedy = f"Item {item!r} has the status {row['status']!r}.", "Write 'scale' to calibrate it."
+            problems.append(Problem("error", "bad rule", name, message, remedy, item))
+    return problems
 
 
 def _decide(decision: Decision, rows: dict[str, Row], name: str) -> Problem:

@@ -18,7 +18,7 @@ from eirm_core.data.persons import enrol, no_rows, read_covariates
 from eirm_core.data.problems import SHOWN, Problem, counted, listing, missing_column, raise_errors, refusal
 from eirm_core.data.readers.table import ROW, Table
 from eirm_core.data.rules import FIRST_CELL, Rule, outcome_table
-from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, look_up, unknown_problems
+from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, look_up, narrowed, unknown_problems
 from eirm_core.data.sources import Sources, match_columns, open_tables
 from eirm_core.data.text import as_code, fold
 from eirm_core.data.wide import wide_partitions
@@ -126,7 +126,7 @@ def _natural_labels(answers: pl.Series, rule: Rule, sources: Sources) -> list[st
         return label_codes([label for label in answers.dtype.categories if as_code(label) not in rule.cells])
     if answers.dtype.is_numeric():
         return []
-    labels = sorted({code for code in distinct(answers)[0] if code and code not in rule.cells})
+    labels = sorted({code for code in map(as_code, answers.unique().head(1000)) if code and code not in rule.cells})
     if not labels or any(label.lstrip("-").replace(".", "").isdecimal() for label in labels):
         return []
     if labels in NO_AND_YES:
@@ -161,7 +161,7 @@ def _score(
     frame: pl.DataFrame,
     sources: Sources,
 ) -> tuple[np.ndarray, list[Unknown]]:
-    codes, index = distinct(answers)
+    codes, index = distinct(narrowed(answers))
     declared = sources.declared(0).get(answers.name)
     cells, unknowns, names = np.full(len(item), NOT_GIVEN, np.int8), [], table.names
     read, place = set(derivation.read), partial(sources.place, frame)

@@ -13,6 +13,8 @@ from eirm_core.data.problems import Problem, counted, listing, missing_column, r
 from eirm_core.data.readers.table import ROW
 from eirm_core.data.sources import Sources, match_columns, open_tables
 
+SUMMARIES = ("total", "totals", "grand total", "sum", "mean", "average")
+
 
 def enrol(persons: pl.DataFrame, sources: Sources, known: Sequence[str]) -> tuple[pl.DataFrame, list[Problem]]:
     """Joins the background files, makes the weights numbers, and checks all that identifies or weighs a person.
@@ -75,6 +77,9 @@ def _check_ids(persons: pl.DataFrame, sources: Sources) -> list[Problem]:
     ids, place = persons[sources.layout.id], partial(sources.place, persons)
     remedy = "Give every person an id, or remove the row if it is not a person's."
     problems = _where(ids.is_null(), place, "missing id", f"The id {ids.name!r} is empty", remedy)
+    if ids.dtype == pl.String and ids.tail(5).str.to_lowercase().is_in(SUMMARIES).any():
+        summary = ids.str.to_lowercase().is_in(SUMMARIES).fill_null(False)
+        problems += _where(summary, place, "totals row", "This is a summary and not a person", "Remove the row.")
     increasing = ids.dtype.is_integer() and not problems and (ids.slice(1) > ids.head(-1)).all()
     if not increasing and ids.n_unique() < len(ids):
         repeated = ~ids.is_first_distinct() & ids.is_not_null()

@@ -29,16 +29,31 @@ class Unknown:
 _cached_code = lru_cache(maxsize=4096)(as_code)
 
 
-def distinct(column: pl.Series) -> tuple[list[str | None], np.ndarray]:
-    """Codes, and each row's position among them. A code may be unused, or appear twice."""
+def narrowed(column: pl.Series) -> pl.Series:
+    """As integers, if all its values are small whole numbers however they are held."""
+    if column.dtype == pl.String:
+        head = column.head(50)
+        if head.cast(pl.Int8, strict=False).null_count() > head.null_count():
+            return column
+        whole = column.cast(pl.Int8, strict=False)
+        return whole if whole.null_count() == column.null_count() else column
     if column.dtype.is_float() or column.dtype == pl.Boolean:
         column = column.fill_nan(None) if column.dtype.is_float() else column
-        whole = column.cast(pl.Int32, strict=False)
-        column = whole if whole.cast(column.dtype).equals(column) else column
-    if column.dtype.is_integer() and column.null_count() < len(column):
-        low, high = int(column.min()), int(column.max())  # type: ignore[arg-type]
-        if 0 <= low <= high < 120:
-            return [*map(str, range(high + 1)), None], column.fill_null(high + 1).to_numpy()
+        whole = column.cast(pl.Int8, strict=False)
+        return whole if whole.cast(column.dtype).equals(column) else column
+    return column
+
+
+def distinct(column: pl.Series) -> tuple[list[str | None], np.ndarray]:
+    """Codes, and each row's position among them; some may be unused. Small numbers and letters need no hashing."""
+    numbers, spell = column, str
+    if column.dtype == pl.String:
+        numbers, spell = column.cast(pl.Binary).bin.reinterpret(dtype=pl.UInt8), chr  # type: ignore[assignment]
+    if numbers.dtype.is_integer() and numbers.null_count() == column.null_count() < len(column):
+        low, high = int(numbers.min()), int(numbers.max())  # type: ignore[arg-type]
+        if 0 <= low <= high < 127:
+            index = numbers.fill_null(high + 1) if numbers.has_nulls() else numbers
+            return [*map(_cached_code, map(spell, range(low, high + 1))), None], index.to_numpy() - low
     categories = pl.Categories.random()
     encoded = column.cast(pl.String).cast(pl.Categorical(categories))
     values = categories.to_series().to_list()

@@ -1,6 +1,6 @@
 """The response files of one run, with their headers matched to the names that the user gave."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,9 +39,11 @@ class Sources:
     def columns_of(self, file: int) -> list[str]:
         return [self.spellings[file].get(name, name) for name in self.headers[file].columns]
 
-    def read(self, file: int, part: Slice) -> pl.DataFrame:
+    def read(self, file: int, part: Slice, coded: Collection[str] = ()) -> pl.DataFrame:
         """`ROW` then tells the file as well as the row."""
-        frame = part.read()
+        frame = part.read(
+            {name for name in self.headers[file].columns if self.spellings[file].get(name, name) in coded}
+        )
         frame = frame.rename(self.spellings[file]) if self.spellings[file] else frame
         return frame.with_columns(frame[ROW] + file * _ROWS_PER_FILE) if file else frame
 

@@ -17,16 +17,18 @@ import numpy as np
 import polars as pl
 
 from eirm_core.data import storage
-from eirm_core.data.dataset import NOT_GIVEN, Dataset, Given, MissingRules, Partition, Responses
+from eirm_core.data.dataset import Dataset, Given, MissingRules, Partition, Responses
 from eirm_core.data.layout import Layout
+from eirm_core.data.limits import MAX_SCORE
 from eirm_core.data.partitions import pick
 from eirm_core.data.persons import check_weight
 from eirm_core.data.problems import Problem, listing, missing_column, raise_errors, refusal
 from eirm_core.data.readers.parquet import write_parquet
+from eirm_core.data.rules import FIRST_CELL
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-MISSING = pl.Enum(["omitted", "invalid", "not_reached"])  # the outcomes from -2 down
+OUTCOME = pl.Enum(["not_reached", "invalid", "omitted", "not_given", *map(str, range(MAX_SCORE + 1))])
 _OWN = "response."  # keeps the user's columns apart from ours in the long table
 
 
@@ -51,10 +53,10 @@ class StoredPartition:
 
     def given(self, columns: Sequence[str] = ()) -> Given:
         own = {_OWN + name: name for name in columns}
-        table = self._read("responses", 1, ["person", "item", "score", "missing", "answer", *own])
+        table = self._read("responses", 1, ["person", "item", "outcome", "answer", *own])
         offsets = np.searchsorted(table["person"].to_numpy(), np.arange(self.n_persons + 1, dtype=np.int32))
-        outcome = table["score"].fill_null(-2 - table["missing"].to_physical().cast(pl.Int8)).to_numpy()
-        answer = table["answer"].fill_null(NOT_GIVEN).to_numpy()
+        outcome = table["outcome"].to_physical().to_numpy().astype(np.int8) + FIRST_CELL
+        answer = table["answer"].to_numpy() if "answer" in table.columns else np.full(len(outcome), -1, np.int8)
         return Given(
             offsets, table["item"].to_numpy(writable=True), outcome, answer, pick(table, list(own)).rename(own)
         )
@@ -65,31 +67,23 @@ class StoredPartition:
         if hashlib.sha256(content).hexdigest() != self.digests[which]:
             message = "The file is not as it was written: it is cut short or changed."
             raise refusal("damaged dataset", storage.display(uri), message, "Ingest the data again.")
-        return pl.read_parquet(io.BytesIO(content), columns=list(dict.fromkeys(columns)))
+        stored = pl.read_parquet_schema(io.BytesIO(content))
+        return pl.read_parquet(io.BytesIO(content), columns=[name for name in stored if name in columns])
 
 
 def write_partition(
     part: Partition, folder: str, number: int, person_columns: Sequence[str], response_columns: Sequence[str] = ()
 ) -> StoredPartition:
     persons, given = part.persons(person_columns), part.given(response_columns)
-    outcome, answer = pl.col("outcome"), pl.col("answer")
-    person = np.repeat(np.arange(persons.height, dtype=np.int32), np.diff(given.offsets))
-    table = pl.DataFrame(
-        {"person": person, "item": given.item, "outcome": given.outcome, "answer": given.answer}
-    ).select(
-        "person",
-        "item",
-        score=pl.when(outcome >= 0).then(outcome),
-        missing=pl.when(outcome < 0).then(-2 - outcome).cast(pl.UInt8).cat.to(MISSING),
-        answer=pl.when(answer >= 0).then(answer),
-    )
-    table = table.hstack([column.alias(_OWN + column.name) for column in given.columns])
-    first, second = (
-        hashlib.sha256(
-            write_parquet(frame.rechunk(), _file(folder, name, number), compression_level=1, statistics=False)
-        ).hexdigest()
-        for name, frame in (("persons", persons), ("responses", table))
-    )
+    table = {
+        "person": np.repeat(np.arange(persons.height, dtype=np.int32), np.diff(given.offsets)),
+        "item": given.item,
+        "outcome": pl.Series((given.outcome - FIRST_CELL).view(np.uint8)).cat.to(OUTCOME),
+        **({"answer": np.maximum(given.answer, -1)} if given.answer.max(initial=-1) >= 0 else {}),
+        **{_OWN + column.name: column for column in given.columns},
+    }
+    first = _write(persons, _file(folder, "persons", number))
+    second = _write(pl.DataFrame(table), _file(folder, "responses", number))
     return StoredPartition(folder, number, persons.height, (first, second))
 
 
@@ -187,6 +181,10 @@ def reopen(uri: storage.Uri, layout: Layout) -> Dataset:
 
     problems = [problem for column in layout.weights for problem in check_weight(persons[column], place)]
     return replace(dataset, problems=(*dataset.problems, *problems))
+
+
+def _write(frame: pl.DataFrame, uri: str) -> str:
+    return hashlib.sha256(write_parquet(frame.rechunk(), uri, compression_level=1, statistics=False)).hexdigest()
 
 
 def _file(folder: str, table: str, number: int) -> str:

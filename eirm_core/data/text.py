@@ -32,14 +32,18 @@ def as_code(value: object) -> str | None:
 
 
 def respell(found: Sequence[str], wanted: Iterable[str]) -> dict[str, str]:
-    """Maps a name that was found to the wanted one that differs from it only in case, padding or accents' form."""
+    """Maps a name that was found to the wanted one that differs from it only in case, spacing or accents' form."""
     exact, wanted = set(found), dict.fromkeys(wanted)
     absent = [name for name in wanted if name not in exact]
     candidates: dict[str, list[str]] = {}
     for name in found if absent else ():
         if name not in wanted:
-            candidates.setdefault(fold(name), []).append(name)
-    return {matches[0]: name for name in absent if len(matches := candidates.get(fold(name), [])) == 1}
+            candidates.setdefault(_loosely(name), []).append(name)
+    return {matches[0]: name for name in absent if len(matches := candidates.get(_loosely(name), [])) == 1}
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_]+", "_", fold(name))
 
 
 def guard(text: pl.Series) -> pl.Series:

@@ -1,8 +1,9 @@
 """Wide data: a row for each person and a column for each item, scored slice by slice."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,9 +16,9 @@ from eirm_core.data.partitioning import partition
 from eirm_core.data.partitions import WidePartition, pick
 from eirm_core.data.persons import enrol, no_rows, read_covariates
 from eirm_core.data.problems import Problem, collecting, listing, missing_column, raise_errors, refusal
-from eirm_core.data.readers.table import ROW, Slice, Table
+from eirm_core.data.readers.table import ROW, DeclaredMissing, Slice, Table
 from eirm_core.data.rules import outcome_table
-from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, look_up, unknown_problems
+from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, look_up, narrowed, unknown_problems
 from eirm_core.data.sources import Sources, match_columns, open_tables
 
 
@@ -28,6 +29,16 @@ class Tally:
     highest: np.ndarray
     n_given: int
     unknowns: list[Unknown]
+
+
+class _Column(NamedTuple):
+    cells: pl.Series
+    highest: int
+    n_given: int
+
+    @classmethod
+    def of(cls, item: str, cells: np.ndarray) -> "_Column":
+        return cls(pl.Series(item, cells), int(cells.max(initial=0)), int(np.count_nonzero(cells != NOT_GIVEN)))
 
 
 @dataclass(frozen=True)
@@ -42,40 +53,38 @@ class Scorer:
 
     def score(self, file: int, part: Slice) -> tuple[pl.DataFrame, pl.DataFrame, Tally]:
         """The slice's person columns as they were read, with `ROW`; its cells; and its tally."""
-        frame = self.sources.read(file, part)
+        frame = self.sources.read(file, part, set(self.derivation.read))
         present = {column.name: column for column in frame.get_columns()}
         place, declared = partial(self.sources.place, frame), self.sources.declared(file)
-        cells, highest, unknowns, n_given = {}, {}, [], {}
+        scored: dict[str, _Column] = {}
+        unknowns: list[Unknown] = []
         for item in self.derivation.read:
-            rule, column = self.table.rules[item], present.get(item)
-            if column is None:
-                cells[item], highest[item], n_given[item] = (
-                    pl.Series(item, np.full(frame.height, NOT_GIVEN, np.int8)),
-                    0,
-                    0,
-                )
-            elif item not in declared and (top := _highest(column)) is not None and rule.is_plain_up_to(top):
-                cells[item] = column if column.dtype == pl.Int8 else column.cast(pl.Int8)
-                highest[item], n_given[item] = top, len(column) - column.null_count()
+            if item in present:
+                scored[item] = self._score_item(present[item], declared.get(item), place, unknowns)
             else:
-                codes, index = distinct(column)
-                known = look_up(rule, codes, declared.get(item))
-                found = known.take(index)
-                if UNKNOWN in known and len(rows := np.flatnonzero(found == UNKNOWN)):
-                    unknowns += self.derivation.unknown(item, found, rows, codes, index, place)
-                cells[item] = pl.Series(item, found)
+                scored[item] = _Column.of(item, np.full(frame.height, NOT_GIVEN, np.int8))
         if self.derivation.needed:
-            arrays = {item: column.fill_null(NOT_GIVEN).to_numpy(writable=True) for item, column in cells.items()}
+            arrays = {item: own.cells.fill_null(NOT_GIVEN).to_numpy(writable=True) for item, own in scored.items()}
             booklets = present.get(self.sources.layout.booklet or "")
             unknowns += self.derivation.apply(arrays, booklets, self.table.rules, place)
-            cells = {item: pl.Series(item, array) for item, array in arrays.items()}
-        scaled = self.table.scaled
-        for item in (item for item in scaled if item not in highest):
-            array = cells[item].to_numpy()
-            highest[item], n_given[item] = array.max(initial=0), int(np.count_nonzero(array != NOT_GIVEN))
-        tally = Tally(np.array([highest[item] for item in scaled]), sum(n_given[item] for item in scaled), unknowns)
+            scored = {item: _Column.of(item, array) for item, array in arrays.items()}
+        cells, highest, n_given = zip(*(scored[item] for item in self.table.scaled), strict=True)
         persons = pick(frame, [name for name in (*self.person_columns, ROW) if name in present])
-        return persons, pl.DataFrame([cells[item] for item in scaled]), tally
+        return persons, pl.DataFrame(cells), Tally(np.array(highest), sum(n_given), unknowns)
+
+    def _score_item(
+        self, column: pl.Series, declared: DeclaredMissing | None, place: Callable[[int], str], unknowns: list[Unknown]
+    ) -> _Column:
+        item, rule, column = column.name, self.table.rules[column.name], narrowed(column)
+        if not declared and (top := _highest(column)) is not None and rule.is_plain_up_to(top):
+            cells = column if column.dtype == pl.Int8 else column.cast(pl.Int8)
+            return _Column(cells, top, len(column) - column.null_count())
+        codes, index = distinct(column)
+        known = look_up(rule, codes, declared)
+        found = known.take(index)
+        if UNKNOWN in known and len(rows := np.flatnonzero(found == UNKNOWN)):
+            unknowns += self.derivation.unknown(item, found, rows, codes, index, place)
+        return _Column.of(item, found)
 
     def findings(self, tallies: list[Tally]) -> list[Problem]:
         unknowns = [unknown for tally in tallies for unknown in tally.unknowns]
@@ -150,10 +159,10 @@ def look_up_tables(table: ItemTable) -> dict[str, Any]:
 
 
 def _highest(column: pl.Series) -> int | None:
-    """None unless the column is integers that are not negative."""
+    """None, or more than any score, unless the column is integers that are not negative."""
     if not column.dtype.is_integer():
         return None
-    # As bytes without sign, negative values are the greatest, so one sweep finds both faults.
+    # Read without their sign, negative bytes are above any score, so one sweep finds both faults.
     if column.dtype == pl.Int8:
         return column.reinterpret(signed=False).max() or 0  # type: ignore[return-value]
     return (column.max() or 0) if (column.min() or 0) >= 0 else None  # type: ignore[return-value, operator]

@@ -6,6 +6,8 @@ the partitions. If clusters are scattered, workers sort each slice. Last, they g
 
 import os
 from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -23,7 +25,7 @@ from eirm_core.data.partitions import WidePartition, cell_matrix
 from eirm_core.data.persons import covariate_notes, enrol, no_rows
 from eirm_core.data.problems import DataProblems, Problem, raise_errors, refusal
 from eirm_core.data.readers.parquet import read_rows, write_parquet
-from eirm_core.data.readers.table import ROW, Slice
+from eirm_core.data.readers.table import ROW, Slice, Table
 from eirm_core.data.sources import input_hash
 from eirm_core.data.stored import StoredPartition, is_dataset, publish, read_manifest, write_partition
 from eirm_core.data.wide import Scorer, Tally, look_up_tables, prepare
@@ -98,11 +100,10 @@ def _ingest_long(responses: Any, items: Any, layout: Layout, folder: str, engine
 
 def _ingest_wide(responses: Any, items: Any, layout: Layout, folder: str, engine: Engine) -> Dataset:
     scorer, tables = prepare(responses, items, layout)
-    scratch, parked = storage.join(folder, "scratch"), list[tuple[int, Slice, str]]()
-    for file, table in enumerate(tables):
-        for part in table.slices():
-            stem = storage.join(scratch, str(len(parked)))
-            parked.append((file, part.parked(storage.join(stem, "input")), stem))
+    scratch = storage.join(folder, "scratch")
+    with ThreadPoolExecutor(1) as beside:
+        digest = beside.submit(input_hash, responses, items, layout)
+        parked = list(_park(tables, scratch))
     results = list(engine.map(partial(_score, scorer), parked))
     scored = [result for result in results if isinstance(result, _Scored) and result.n_persons]
     problems = scorer.findings([one.tally for one in scored])
@@ -128,9 +129,17 @@ def _ingest_wide(responses: Any, items: Any, layout: Layout, folder: str, engine
         cluster=layout.cluster,
         n_persons=roster.height,
         partitions=tuple(part for written in engine.map(write, batches) for part in written),
-        input_hash=input_hash(responses, items, layout),
+        input_hash=digest.result(),
         problems=tuple(problems),
     )
+
+
+def _park(tables: list[Table], scratch: str) -> Iterator[tuple[int, Slice, str]]:
+    """Streams the files that cannot be split into pieces that any worker can read."""
+    for file, table in enumerate(tables):
+        for number, part in enumerate(table.slices()):
+            stem = storage.join(scratch, f"{file}-{number}")
+            yield file, part.parked(storage.join(stem, "input")), stem
 
 
 def _score(scorer: Scorer, piece: tuple[int, Slice, str]) -> _Scored | tuple[Problem, ...]:

@@ -3,16 +3,18 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
+import numpy as np
 import polars as pl
 
 from eirm_core.data import storage
 from eirm_core.data.limits import MAX_LINE_BYTES
 from eirm_core.data.problems import SHOWN, DataProblems, Problem, counted, refusal
-from eirm_core.data.readers.decoding import encoding_of, text_blocks
+from eirm_core.data.readers.decoding import RESAVE, Span, encoding_of, is_splittable, raw_blocks, text_blocks
 from eirm_core.data.readers.table import (
     HEADER_SEARCH_ROWS,
     ROW,
@@ -28,6 +30,7 @@ from eirm_core.data.readers.table import (
 from eirm_core.data.text import PADDING
 
 SEPARATORS = [",", ";", "\t", "|"]
+BLOCK_BYTES = 2 * SLICE_CELLS
 
 
 @dataclass(frozen=True)
@@ -43,35 +46,57 @@ class Dialect:
     columns: dict[int, str]
     short_rows: bool
 
+    def unquoted(self, content: bytes) -> bytes:
+        """Without its quoted fields, so that what separators and line ends remain are real."""
+        if b'"' not in content:
+            return content
+        return re.sub(self._opening + b'"(?!' + self._inside + b")", b"", content)
+
+    def open_quote(self, unquoted: bytes) -> int | None:
+        """Where a quoted field starts that the end cuts off."""
+        match = re.search(self._opening + b"\\Z", unquoted) if b'"' in unquoted else None
+        return match.start() if match else None
+
+    @property
+    def _inside(self) -> bytes:
+        return b"[^\r\n" + re.escape(self.separator.encode()) + b"]"
+
+    @property
+    def _opening(self) -> bytes:
+        return b'"(?<!' + self._inside + b'")[^"]*+(?:""[^"]*+)*+'
+
 
 @dataclass(frozen=True)
 class TextSlice:
-    """
-    content : whole rows, or the file that they are parked in
-    regular : it has as many separators as full rows would, and quotes only around whole fields
-    """
+    """Whole rows: held as `content`, found in a file at `span`, or both."""
 
     dialect: Dialect
-    content: bytes | str
     first_row: int
-    regular: bool
+    content: bytes | None
+    span: Span | None
 
-    def read(self) -> pl.DataFrame:
-        content = storage.read_bytes(self.content) if isinstance(self.content, str) else self.content
-        try:
-            frame = self._read_at_once(content) if self.regular else self._read_row_by_row(content)
-        except pl.exceptions.PolarsError:
-            frame = self._read_row_by_row(content)
-        return without_empty_rows(frame)
+    def read(self, coded: Collection[str] = ()) -> pl.DataFrame:
+        content = self.span.read() if self.content is None and self.span else self.content or b""
+        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
+        content = content if content.endswith(b"\n") else content + b"\n"
+        # Polars pads a short row without a word, so it gets only content that has every separator it should.
+        bare, separator = self.dialect.unquoted(content), self.dialect.separator.encode()
+        if b'"' not in bare and _count(bare, separator) == _count(bare, b"\n") * (self.dialect.width - 1):
+            for integers in (coded, ()) if coded else ((),):
+                with suppress(pl.exceptions.PolarsError):
+                    return without_empty_rows(self._read_at_once(content, integers))
+        return without_empty_rows(self._read_row_by_row(content))
 
     def parked(self, uri: str) -> Slice:
-        assert isinstance(self.content, bytes)
+        if self.span or self.content is None:
+            return replace(self, content=None)
         storage.write_bytes(uri, self.content)
-        return replace(self, content=uri)
+        return replace(self, content=None, span=Span(uri, 0, len(self.content)))
 
-    def _read_at_once(self, content: bytes) -> pl.DataFrame:
+    def _read_at_once(self, content: bytes, integers: Collection[str]) -> pl.DataFrame:
         dialect = self.dialect
-        schema = {dialect.columns.get(index, f"\0{index}"): pl.String for index in range(dialect.width)}
+        names = (dialect.columns.get(index, f"\0{index}") for index in range(dialect.width))
+        schema = {name: pl.Int8 if name in integers else pl.String for name in names}
         frame = pl.read_csv(content, has_header=False, separator=dialect.separator, schema=schema)
         return numbered(pl.DataFrame([frame.to_series(index) for index in dialect.columns]), self.first_row)
 
@@ -104,7 +129,9 @@ def open_delimited(uri: storage.Uri, expected: Sequence[str], encoding: str | No
     header_lines = sum(1 + "".join(row).count("\n") for row in rows[: above + 1])
 
     def slices() -> Iterator[Slice]:
-        return _slices(text_blocks(uri, encoding, SLICE_CELLS), dialect, header_lines, above + 2)
+        if is_splittable(uri, encoding):
+            return _slices(raw_blocks(uri, BLOCK_BYTES), storage.absolute(uri), dialect, header_lines, above + 2)
+        return _slices(text_blocks(uri, encoding, BLOCK_BYTES), None, dialect, header_lines, above + 2)
 
     return Table(header, slices)
 
@@ -122,34 +149,37 @@ def _separator(head: bytes) -> str:
     return dialect.delimiter if dialect and dialect.delimiter else ","
 
 
-def _slices(blocks: Iterator[bytes], dialect: Dialect, header_lines: int, row: int) -> Iterator[Slice]:
-    separator = dialect.separator.encode()
-    edge = b"[^\n" + re.escape(separator) + b"]"
-    quoted = re.compile(b'"(?<!' + edge + b'")[^"]*+(?:""[^"]*+)*+"(?!' + edge + b")")
-    unclosed = re.compile(b'"(?<!' + edge + b'")[^"]*+(?:""[^"]*+)*+\\Z')
-    carried = b""
+def _slices(blocks: Iterator[bytes], uri: str | None, dialect: Dialect, header_lines: int, row: int) -> Iterator[Slice]:
+    """Joins blocks that end inside a quoted field. `uri` is given if the blocks are the file's own bytes."""
+    carried, end = b"", 0
     for block in blocks:
-        *skipped, block = (carried + block).split(b"\n", header_lines)
-        header_lines -= len(skipped)
-        bare = quoted.sub(b"", block) if b'"' in block else block
-        carried = block if b'"' in bare and unclosed.search(bare) else b""
-        if len(carried) > SLICE_CELLS + 2 * MAX_LINE_BYTES:
+        end += len(block)
+        if header_lines:
+            *skipped, block = block.split(b"\n", header_lines)
+            header_lines -= len(skipped)
+        block = carried + block
+        bare = dialect.unquoted(block)
+        carried = b"" if dialect.open_quote(bare) is None else block
+        if len(carried) > BLOCK_BYTES + 2 * MAX_LINE_BYTES:
             break
-        if block and not carried:
-            n_rows = bare.count(b"\n")
-            yield TextSlice(
-                dialect, block, row, b'"' not in bare and bare.count(separator) == n_rows * (dialect.width - 1)
-            )
-            row += n_rows
+        if block and not carried and not header_lines:
+            yield TextSlice(dialect, row, block, Span(uri, end - len(block), len(block)) if uri else None)
+            row += _count(bare, b"\n")
     if carried:
-        bare = quoted.sub(b"", carried)
-        place = f"{dialect.name}, row {row + unclosed.sub(b'', bare).count(10)}"
-        raise refusal("ragged row", place, "A quotation mark is never closed.", "Close or remove it.")
+        row += _count(bare[: dialect.open_quote(bare)], b"\n")
+        raise refusal("ragged row", f"{dialect.name}, row {row}", "A quotation mark is never closed.", "Remove it.")
+
+
+def _count(content: bytes, character: bytes) -> int:
+    """Several times faster than `bytes.count`, and it lets other threads run."""
+    return int(np.count_nonzero(np.frombuffer(content, np.uint8) == character[0]))
 
 
 def _rows(content: bytes, separator: str, name: str) -> Iterator[list[str]]:
     try:
         yield from csv.reader(io.StringIO(content.decode()), delimiter=separator, skipinitialspace=True)
+    except UnicodeError as error:
+        raise refusal("unreadable file", name, f"It cannot be decoded ({error}).", RESAVE) from None
     except csv.Error as error:
         remedy = "Look for a quotation mark that is never closed."
         raise refusal("unreadable file", name, f"It cannot be read as CSV ({error}).", remedy) from None

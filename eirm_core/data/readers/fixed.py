@@ -42,7 +42,9 @@ def open_fixed(uri: storage.Uri, fields: list[Field], encoding: str | None) -> T
     def slices() -> Iterator[Slice]:
         row = 1
         for block in text_blocks(uri, encoding, SLICE_CELLS):
-            lines = pl.Series(block.decode().split("\n")[:-1], dtype=pl.String).str.strip_chars_end("\x1a")
+            lines = pl.Series(block.decode().removesuffix("\n").split("\n"), dtype=pl.String).str.strip_chars_end(
+                "\x1a"
+            )
             if (tabs := lines.str.contains("\t", literal=True)).any():
                 place, remedy = (
                     f"{header.name}, row {row + tabs.arg_true()[0]}",

@@ -1,7 +1,7 @@
 """Parquet files and frames: the sources that can be split as they are."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ from eirm_core.data.readers.table import ROW, SLICE_CELLS, Header, Slice, Table,
 class FrameSlice:
     frame: pl.DataFrame
 
-    def read(self) -> pl.DataFrame:
+    def read(self, coded: Collection[str] = ()) -> pl.DataFrame:
         return self.frame
 
     def parked(self, uri: str) -> Slice:
@@ -32,7 +32,7 @@ class ParquetSlice:
     start: int
     stop: int
 
-    def read(self) -> pl.DataFrame:
+    def read(self, coded: Collection[str] = ()) -> pl.DataFrame:
         frame = read_rows(self.uri, self.start, self.stop)
         return frame if ROW in frame.columns else numbered(frame, self.start + 1)
 

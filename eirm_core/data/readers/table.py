@@ -1,7 +1,7 @@
 """What every reader returns: a header, and the rows as slices that can be read anywhere."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -18,8 +18,8 @@ HEADER_SEARCH_ROWS = 40
 
 
 class Slice(Protocol):
-    def read(self) -> pl.DataFrame:
-        """The table's columns and `ROW`."""
+    def read(self, coded: Collection[str] = ()) -> pl.DataFrame:
+        """The table's columns and `ROW`. Text in `coded` columns may come as small integers, if that is quicker."""
 
     def parked(self, uri: str) -> "Slice":
         """The same rows, pickling to a few bytes. What is held in memory moves to the given file."""

@@ -27,6 +27,7 @@ def fit(
     slopes: str | None = None,
     guessing: str | None = None,
     guessing_prior: tuple[float, float] = Specification.guessing_prior,
+    slope_prior: tuple[float, float] | None = None,
     link: LinkName = "logit",
     factors: int | None = None,
     rotation: RotationName = "oblimin",
@@ -53,6 +54,7 @@ def fit(
     model          : for the items whose row in the item table names none
     formula        : as in lme4, with effects that add to the logit; by default "~ 0 + item + (1 | id)"
     slopes         : a formula; "~ 1" is one common slope, and "~ 0" fixes all at 1
+    slope_prior    : the mean and standard deviation of a normal prior on estimated slopes; by default none
     guessing       : a formula for the logit of the 3PL's c, which has a Beta `guessing_prior`
     factors        : the number of exploratory dimensions, shown after `rotation`
     anchors        : a table of given item parameters, laid out like `Fit.items`
@@ -72,6 +74,7 @@ def fit(
         slopes=slopes,
         guessing=guessing,
         guessing_prior=guessing_prior,
+        slope_prior=slope_prior,
         link=link,
         factors=factors,
         rotation=rotation,

@@ -169,7 +169,7 @@ def maximise_laplace(objective: Objective) -> tuple[Optimum, SharedPosterior]:
         if gap < 10 * GAP or not (moved := _search(objective, surrogate, target)):
             break
         surrogate = moved
-    point, posterior = surrogate.summary()
+    point, posterior = Surrogate(shared, objective.resolved(surrogate.point), surrogate.tilt).summary()
     return Optimum(point, gap < 10 * GAP, joint.integration_error), posterior
 
 

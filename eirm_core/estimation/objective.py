@@ -12,7 +12,7 @@ from eirm_core.engine import Engine
 from eirm_core.estimation.accuracy import Accuracy, Rules
 from eirm_core.estimation.grid import Grid, Tables
 from eirm_core.estimation.population import PopulationSums
-from eirm_core.estimation.priors import GuessingPrior
+from eirm_core.estimation.priors import Priors
 from eirm_core.estimation.spread import Columns
 from eirm_core.estimation.sweep import Need, Sums, Sweep
 from eirm_core.model.model import Model
@@ -40,6 +40,7 @@ class Point:
     curvature   : of the expanded complete-data problem, so that solving it for the gradient is a step of PX-EM
     information : observed
     meat        : of the sandwich, where there is one
+    unresolved  : parameters whose information is good enough for a step, but not yet for a standard error
     counts      : (n_outcomes, size) expected on the grid
     """
 
@@ -52,12 +53,13 @@ class Point:
     information: np.ndarray
     meat: np.ndarray | None = None
     counts: np.ndarray | None = None
+    unresolved: tuple[int, ...] = ()
 
 
 class Objective:
     def __init__(self, model: Model, engine: Engine, progress: Callable[[Step], None] | None = None) -> None:
         self.model, self.engine, self.progress = model, engine, progress
-        self.accuracy, self.prior = Accuracy(model), GuessingPrior(model)
+        self.accuracy, self.prior = Accuracy(model), Priors(model)
         spec = model.design.spec
         self.sandwich = bool(spec.weight or spec.school_weight or spec.cluster)
         self.steps = [Step(number + 1, "counts", np.nan, None, 0) for number in range(model.n_sweeps)]
@@ -113,8 +115,11 @@ class Objective:
             return self._by_differences(replace(point, information=0 * point.curvature), np.unique(jacobian.indices))
         hidden = widening.T @ sums.spread[0] @ widening + self.model.parameters.bend(x, gradient)
         observed = jacobian.T @ complete(True) @ jacobian - hidden
-        point = replace(point, information=observed, counts=integrand.counts(sums.cells))
-        return self._by_differences(point, _unresolved(observed, sums.spread[2] @ abs(widening)))
+        unresolved = tuple(_unresolved(observed, sums.spread[2] @ abs(widening)))
+        return replace(point, information=observed, counts=integrand.counts(sums.cells), unresolved=unresolved)
+
+    def resolved(self, point: Point) -> Point:
+        return self._by_differences(point, np.array(point.unresolved)) if point.unresolved else point
 
     def _sweep(self, task: Sweep, rules: Rules, purpose: str) -> Sums:
         sums = reduce(add, self.engine.sweep(task, self.model.sources))

@@ -15,12 +15,14 @@ from eirm_core.estimation.accuracy import Rules
 from eirm_core.estimation.grid import Grid
 from eirm_core.estimation.objective import Objective, Point
 from eirm_core.estimation.sweep import Need
+from eirm_core.model.model import Model
 from eirm_core.model.parameters import ParameterMap
 from eirm_core.model.register import VARIANCE
 
 GAP = 1e-6  # of deviance still to gain: the estimates are then within a thousandth of a standard error
 CONFIRM_AT = 0.05
 MEMORY = 30
+RUNAWAY = 30.0  # logits to a standard deviation of theta
 LONGEST_MOVE = 3.0  # logits
 
 Solver = Callable[[np.ndarray], np.ndarray]
@@ -49,14 +51,14 @@ class Optimiser:
     def maximise(self, x: np.ndarray, roughly: bool = False) -> Optimum:
         """`roughly` stops as soon as the rules are confirmed, without the information."""
         point = self._evaluate(x)
-        while self._passes_left():
+        while self._passes_left() and not len(runaway_slopes(self.objective.model, point.x)):
             step = self._direction(point)
             gap = self.objective.gap = float(step @ point.gradient)
             self.gaps.append(gap)
             if gap < CONFIRM_AT and not self._is_confirmed(point):
                 point = self._evaluate(point.x)
             elif (point.information.size and gap < 10 * GAP) or (roughly and gap < CONFIRM_AT):
-                return Optimum(point, True, self.integration_error)
+                return Optimum(self.objective.resolved(point), True, self.integration_error)
             elif gap < GAP or self._is_slow(point):
                 point = self._inform(point)
             elif moved := self._search(point, step):
@@ -116,7 +118,7 @@ class Optimiser:
     def _is_slow(self, point: Point) -> bool:
         """Whether the observed information would repay its cost, which by differences is a pass for each parameter."""
         assert point.rules is not None
-        patience = 8 if isinstance(point.rules.persons, Grid) else 10 + len(point.x)
+        patience = (4 if self.observed else 8) if isinstance(point.rules.persons, Grid) else 10 + len(point.x)
         return len(self.gaps) > patience and self.gaps[-1] > max(self.gaps[-4] / 100, 30 * GAP)
 
     def _inform(self, point: Point) -> Point:
@@ -140,6 +142,14 @@ class Optimiser:
             return False
         self.confirmed = point.rules
         return True
+
+
+def runaway_slopes(model: Model, x: np.ndarray) -> np.ndarray:
+    """Slopes so steep that the item is a step function. The likelihood then rises for ever, ever more slowly."""
+    values = model.parameters.values(x)
+    spread = np.sqrt(np.diagonal(values.covariances, axis1=1, axis2=2)).min(0)
+    steep = model.parameters.positions.coefficients[:, 0, 1:][np.abs(values.coefficients[:, 0, 1:]) * spread > RUNAWAY]
+    return np.unique(model.parameters.matrix[steep].indices) if len(steep) else steep
 
 
 def shortened(parameters: ParameterMap, x: np.ndarray, step: np.ndarray) -> np.ndarray:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg.lapack import dpotrf, dpotri
 
 from eirm_core.estimation.laplace import SharedPosterior
 from eirm_core.estimation.objective import Point
+from eirm_core.estimation.optimiser import runaway_slopes
 from eirm_core.model.covariance import NONE, Covariance
 from eirm_core.model.model import Model
 
@@ -58,7 +60,7 @@ def assess(model: Model, point: Point, shared: SharedPosterior | None) -> Uncert
         carrying[shared.index] = shared.gain
         covariance = carrying @ covariance @ carrying.T
         covariance[np.ix_(shared.index, shared.index)] += shared.covariance
-    return Uncertainty(x, covariance, bread, boundary, faults or _unbounded(model, point, bread))
+    return Uncertainty(x, covariance, bread, boundary, _runaway(model, x) or faults or _unbounded(model, point, bread))
 
 
 def _on_boundary(block: Covariance, point: Point) -> np.ndarray:
@@ -84,26 +86,26 @@ def _inverse(information: np.ndarray, complete: np.ndarray, names: np.ndarray) -
     return np.full(information.shape, np.nan), [fault]
 
 
+def _runaway(model: Model, x: np.ndarray) -> list[str]:
+    names = [model.parameters.names[k] for k in runaway_slopes(model, x)[:8]]
+    fault = (
+        f"No finite estimate for {', '.join(names)}, as happens when items copy each other or few persons took them. "
+        "Drop or merge those items, or steady the slopes with `slope_prior`, for instance (1, 2)."
+    )
+    return [fault] if names else []
+
+
 def _unbounded(model: Model, point: Point, bread: np.ndarray) -> list[str]:
     """Judged on the logits, where neither the unit nor the origin of a predictor matters."""
-    at, jacobian = model.parameters.positions, model.parameters.jacobian(point.x)
+    at, se = model.parameters.positions, np.sqrt(np.diag(bread))
     trait = np.vstack([at.regression[: len(model.design.persons.centre)], at.means])
-    typical = np.einsum("udud->ud", model.census.person_gram) / model.census.counts.sum()
-    places = np.concatenate([at.coefficients[:, 0].ravel(), trait.ravel()])
-    rows = jacobian[places] * np.append(np.ones(at.coefficients[:, 0].size), np.sqrt(np.minimum(typical, 1)))[:, None]
-    rows = rows.tocsr()
-    suspects = rows[np.flatnonzero(abs(rows) @ np.sqrt(np.diag(bread)) > WILD)]
+    typical = np.sqrt(np.minimum(np.einsum("udud->ud", model.census.person_gram) / model.census.counts.sum(), 1))
+    places = np.append(at.coefficients[:, 0], trait)
+    scale = sparse.diags_array(np.append(np.ones(at.coefficients[:, 0].size), typical))
+    rows = scale @ model.parameters.jacobian(point.x)[places]
+    suspects = rows[np.flatnonzero(abs(rows) @ se > WILD)]
     wild = suspects[np.flatnonzero((suspects * (suspects @ bread)).sum(1) > WILD**2)]
-    names = (
-        [
-            model.parameters.names[k]
-            for k in np.flatnonzero(abs(wild).max(0).toarray() * np.sqrt(np.diag(bread)) > WILD / 5)
-        ]
-        if wild.shape[0]
-        else []
-    )
-    if not names:
+    if not wild.shape[0]:
         return []
-    return [
-        f"No finite estimate for {', '.join(names[:8])}: the responses it bears on are all alike, or it separates them. Remove it or merge levels."
-    ]
+    names = [model.parameters.names[k] for k in np.flatnonzero(abs(wild).max(0).toarray() * se > WILD / 5)[:8]]
+    return [f"No finite estimate for {', '.join(names)}: the responses are all alike there. Remove it or merge levels."]

@@ -49,7 +49,7 @@ class ResponseReader:
             return Responses(offsets, item, score, columns)
         series = [pl.Series(ITEM_ROW, item), *columns]
         if of_persons := [name for name in variables if name in self.person_columns]:
-            series += partition.persons(of_persons)[np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))]
+            series.extend(partition.persons(of_persons)[np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))])
         series += [self.items[name].gather(item) for name in variables if name not in {s.name for s in series}]
         return Responses(offsets, item, score, pl.DataFrame(series))
 

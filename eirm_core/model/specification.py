@@ -22,6 +22,7 @@ class Specification:
     slopes: str | None = None
     guessing: str | None = None
     guessing_prior: tuple[float, float] = (5.0, 17.0)
+    slope_prior: tuple[float, float] | None = None
     link: LinkName = "logit"
     factors: int | None = None
     rotation: RotationName = "oblimin"
@@ -42,6 +43,10 @@ class Specification:
         for name in ("factors", "nodes", "max_passes"):
             if (value := getattr(self, name)) is not None and (not isinstance(value, Integral) or value < 1):
                 raise DesignError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
+        if len(self.guessing_prior) != 2 or not min(self.guessing_prior) >= 1:
+            raise DesignError("`guessing_prior` takes the two shapes of a Beta density, each at least 1; (1, 1) is flat.")
+        if self.slope_prior and (len(self.slope_prior) != 2 or not self.slope_prior[1] > 0):
+            raise DesignError("`slope_prior` takes the mean and the positive standard deviation of a normal density.")
 
     def layout(self, id: str, base: Layout | None = None) -> Layout:
         """`base`, with what this model needs of the data."""

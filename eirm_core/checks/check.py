@@ -35,6 +35,7 @@ class Findings:
     items: pl.DataFrame = field(default_factory=pl.DataFrame)
     distractors: pl.DataFrame = field(default_factory=pl.DataFrame)
     booklets: pl.DataFrame = field(default_factory=pl.DataFrame)
+    unanswered: pl.DataFrame = field(default_factory=pl.DataFrame)
 
     @property
     def errors(self) -> list[Problem]:
@@ -46,7 +47,7 @@ class Findings:
 
     @property
     def tables(self) -> dict[str, pl.DataFrame]:
-        """By the stem of the file that `save` writes; none of them is a name that a fit uses."""
+        """By the stem of the file that `save` writes. Only the place of an error ever names a person."""
         schema = {column.name: pl.String for column in fields(Problem)}
         problems = pl.DataFrame([asdict(problem) for problem in self.problems], schema)
         if self.dataset is None:
@@ -129,7 +130,9 @@ def check(
     ]
     problems.sort(key=lambda problem: SEVERITIES.index(problem.severity))
     booklets = classical.booklet_table(sums, layout.thresholds.responses)
-    return Findings(tuple(problems), dataset, _with_flags(statistics, problems), distractors, booklets)
+    return Findings(
+        tuple(problems), dataset, _with_flags(statistics, problems), distractors, booklets, sums.unanswered.to_frame()
+    )
 
 
 def _plain(table: pl.DataFrame) -> str:
@@ -153,9 +156,10 @@ def _by_item(dataset: Dataset, statistics: pl.DataFrame, distractors: pl.DataFra
 
 
 def _design(sums: Sums, dataset: Dataset, usable: np.ndarray, unlinked: Severity) -> Iterator[Problem]:
-    if sums.n_unanswered:
-        message = f"{counted(sums.n_unanswered, 'person')} answered no item, such as {listing(sums.unanswered)}."
-        yield Problem("warning", "no responses", "persons", message, "They are set aside from the calibration.")
+    if len(sums.unanswered):
+        message = f"{counted(len(sums.unanswered), 'person')} answered no item."
+        remedy = "They are set aside from the calibration; `eirm check --out` lists them."
+        yield Problem("warning", "no responses", "persons", message, remedy)
     if dataset.unscaled.height:
         message = f"Not calibrated, by status or decision: {listing(dataset.unscaled['item'])}."
         yield Problem("note", "not calibrated", "the item table", message)

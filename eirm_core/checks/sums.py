@@ -16,7 +16,6 @@ from eirm_core.engine import Engine
 
 MOST_FORMS = 500  # in one partition; an adaptive test has about as many as persons
 MOST_LEVELS = 300
-EXAMPLES = 5
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Sums:
     roots      : (n_items,) the first item that each is linked to through persons
     forms      : by booklet and a hash of the items
     booklets   : the persons in each
-    unanswered : the number of persons with no score, and the first few ids
+    unanswered : the ids of the persons with no score
     levels     : the values of the columns that look like factors
     """
 
@@ -45,8 +44,7 @@ class Sums:
     roots: np.ndarray
     forms: dict[tuple[str | None, int], Form]
     booklets: Counter[str | None]
-    n_unanswered: int
-    unanswered: list[str]
+    unanswered: pl.Series
     levels: dict[str, set[str]]
 
     def __add__(self, other: "Sums") -> "Sums":
@@ -56,8 +54,7 @@ class Sums:
             _join(self.roots, other.roots),
             self.forms | other.forms | shared,
             self.booklets + other.booklets,
-            self.n_unanswered + other.n_unanswered,
-            (self.unanswered + other.unanswered)[:EXAMPLES],
+            pl.concat([self.unanswered, other.unanswered]),
             {name: self.levels.get(name, set()) | other.levels.get(name, set()) for name in self.levels | other.levels},
         )
 
@@ -87,8 +84,7 @@ class _Task:
             _roots(given.offsets, given.item, score, np.ones(n_items, bool), np.arange(n_items)),
             _forms(given, digest, booklet),
             Counter() if booklet is None else Counter(dict(booklet.rename("booklet").value_counts().iter_rows())),
-            len(unanswered),
-            ids.gather(unanswered[:EXAMPLES]).to_list(),
+            ids.cast(pl.String).gather(unanswered).alias(self.id),
             levels_of(partition.persons(self.factors)) | levels_of(given.columns),
         )
 

@@ -51,7 +51,10 @@ class ItemTable:
     def described(self, highest: np.ndarray) -> dict[str, Any]:
         """The fields of `Dataset` that are about items; `highest` is each scaled item's greatest cell in the data."""
         rules = [self.rules[item] for item in self.scaled]
-        tops = [rule.max_score or max(int(top), 1) for rule, top in zip(rules, highest, strict=True)]
+        tops = [
+            max(int(top) if rule.max_score is None else rule.max_score, 1)
+            for rule, top in zip(rules, highest, strict=True)
+        ]
         rows = self.frame.filter(self.frame["item"].is_in(self.scaled))
         items = rows.drop("max_score", strict=False).insert_column(1, pl.Series("max_score", tops, pl.Int64))
         unscaled = pl.DataFrame([*self.unscaled.items()], schema={"item": pl.String, "reason": pl.String}, orient="row")

@@ -45,7 +45,7 @@ def load_long(data: Any, items: Any, layout: Layout, response: str) -> Dataset:
     sources = match_columns(tables, layout, [layout.item], [layout.id, response])
     frame, answers, problems = _read(tables, sources, response)
     named = _item_names(frame, sources, response)
-    table = _item_table(items, named, answers, sources)
+    table = _item_table(items, named, frame, answers, sources)
     item = _positions(named, table, frame, sources)
     derivation = plan_derivation(table, {table.names[index] for index in np.unique(item)}, layout)
     cells, unknowns = _score(answers, item, table, derivation, frame, sources)
@@ -106,10 +106,12 @@ def _item_names(frame: pl.DataFrame, sources: Sources, response: str) -> pl.Seri
     return frame[name]
 
 
-def _item_table(items: Any, named: pl.Series, answers: pl.Series, sources: Sources) -> ItemTable:
+def _item_table(items: Any, named: pl.Series, beside: pl.DataFrame, answers: pl.Series, sources: Sources) -> ItemTable:
     layout = sources.layout
     found = as_text(named.unique().sort() if named.dtype == pl.Enum else named.unique(maintain_order=True)).to_list()
     frame, name = item_frame(found if items is None else items, found, layout)
+    if items is None:
+        frame = frame.hstack(_own_rules(named, beside, frame["item"], sources))
     selected = {fold(item) for item in frame["item"] if item}
     if ROW not in frame.columns and (left_out := [item for item in found if fold(item) not in selected]):
         statuses = ["scale"] * frame.height + ["not selected"] * len(left_out)
@@ -118,6 +120,19 @@ def _item_table(items: Any, named: pl.Series, answers: pl.Series, sources: Sourc
     plain = [rule for item, rule in table.rules.items() if item in table.scaled and not rule.answers]
     labels = _natural_labels(answers, plain[0], sources) if len(plain) == len(table.scaled) else []
     return read_items(frame, table.name, layout, labels) if labels else table
+
+
+def _own_rules(named: pl.Series, beside: pl.DataFrame, items: pl.Series, sources: Sources) -> list[pl.Series]:
+    """Exports of computer tests often repeat an item's key on each of its rows."""
+    if not (names := [name for name in ("key", "scoring", "max_score") if name in beside.columns]):
+        return []
+    rules = pl.DataFrame([as_text(named).alias("item"), *(as_text(beside[name]) for name in names)]).unique()
+    if rules.height > len(items):
+        message = (
+            f"Item {rules['item'].filter(rules['item'].is_duplicated()).min()!r} has more than one {listing(names)}."
+        )
+        raise refusal("bad rule", sources.name, message, "Give an item table, or rename the column.")
+    return items.to_frame().join(rules, "item", maintain_order="left").drop("item").get_columns()
 
 
 def _natural_labels(answers: pl.Series, rule: Rule, sources: Sources) -> list[str]:
@@ -215,7 +230,8 @@ def _with_properties(table: ItemTable, rows: _Rows, others: list[str], layout: L
     used, firsts, which = np.unique(rows.item, return_index=True, return_inverse=True)
     properties = [name for name in others if _same_as(rows.frame[name], firsts[which])]
     source = pl.Series([None] * table.frame.height, dtype=pl.Int64).scatter(used, firsts)
-    added = [rows.frame[name].gather(source) for name in properties if name not in table.frame.columns]
+    taken = {*table.frame.columns, "key", "scoring", "max_score"}
+    added = [rows.frame[name].gather(source) for name in properties if name not in taken]
     if layout.item not in table.frame.columns:
         added.append(table.frame["item"].alias(layout.item))
     return replace(table, frame=table.frame.hstack(added)), [name for name in others if name not in properties]

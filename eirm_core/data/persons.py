@@ -139,7 +139,7 @@ def _join_background(
 def _unmatched(lacking: pl.Series, theirs: pl.Series, n_persons: int, name: str) -> list[Problem]:
     problems = []
     if len(lacking):
-        message = f"It has no row for {counted(len(lacking), 'person')}: {listing(lacking.head(5))}."
+        message = f"It has no row for {counted(len(lacking), 'person')}."
         if lacking.str.strip_chars_start("0").is_in(theirs.str.strip_chars_start("0").implode()).any():
             remedy = "The ids differ in their leading zeros; write them the same way in both files."
             problems.append(Problem("error", "background", name, message, remedy))

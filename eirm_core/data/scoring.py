@@ -95,7 +95,7 @@ def unknown_problems(unknowns: Iterable[Unknown], rules: dict[str, Rule]) -> lis
 
 def _problem(unknown: Unknown, rule: Rule) -> Problem:
     missing = "list it in the item table's `omitted`, `invalid`, `not_reached` or `not_given`"
-    if OTHER in rule.answers:
+    if all(rule.cell(code) is not None for code in unknown.codes):
         fault, remedy = "which the file declares missing", f"Say which kind it is: {missing}."
     elif rule.answers:
         fault, remedy = (

@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
@@ -42,13 +43,22 @@ def display(uri: Uri) -> str:
 
 
 def filesystem(uri: Uri) -> tuple[Any, str]:
-    from pyarrow import ArrowInvalid, fs
-
+    """pyarrow's file system for a URI that is not local, and the path within it."""
+    parts = urlsplit(os.fspath(uri))
     try:
-        return fs.FileSystem.from_uri(absolute(uri))
-    except ArrowInvalid:
+        system, root = _store(parts._replace(path="").geturl())
+    except ValueError:
         remedy = "Give a local path, or an s3://, gs:// or abfs:// URI."
         raise refusal("missing file", display(uri), "This is not a location that can be opened.", remedy) from None
+    return system, (root + unquote(parts.path)).strip("/")
+
+
+@cache
+def _store(root: str) -> tuple[Any, str]:
+    """Connecting is slow, and may look up the bucket's region."""
+    from pyarrow.fs import FileSystem
+
+    return FileSystem.from_uri(root)
 
 
 def is_file(uri: Uri) -> bool:

@@ -23,6 +23,7 @@ def check(
     """List every problem with the input, and give classical statistics. Exits with 2 if any is an error."""
     from eirm_core.checks.check import check as check_input
     from eirm_core.data.layout import Layout
+    from eirm_core.data.tables import write_csv
     from eirm_jobs.publish import draft_for, publish_files
     from eirm_pipelines.config import read_cycle
     from eirm_pipelines.errors import ConfigurationError
@@ -55,6 +56,8 @@ def check(
     if out:
         with draft_for(out) as folder:
             findings.save(folder)
+            if findings.unanswered.height:
+                write_csv(findings.unanswered, folder / "unanswered.csv")
             publish_files(folder, out, [*data, *layout.background, *filter(None, (items, layout.fields))])
         print(f"The tables are in {out}.")
     if findings.errors:

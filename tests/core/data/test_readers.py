@@ -1,0 +1,152 @@
+import gzip
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+import polars as pl
+import pyreadstat
+import pytest
+import xlsxwriter
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from eirm_core.data.layout import Layout
+from eirm_core.data.load import load
+from eirm_core.data.readers import parquet
+from eirm_core.data.tables import read_table, write_csv
+from eirm_core.errors import DataError
+
+ITEMS = pl.DataFrame({"item": ["Q1", "Q2"], "key": [None, "B"], "omitted": ["9", "X"], "max_score": [2, 1]})
+FIRST = {0: "0", 1: "1", 2: "2", 9: "o", None: "."}
+SECOND = {"A": "0", "B": "1", "X": "o", None: "."}
+SCHEMA = {"id": pl.String, "town": pl.String, "ses": pl.Float64, "Q1": pl.Int64, "Q2": pl.String}
+ROWS = st.lists(
+    st.tuples(
+        st.from_regex(r"0[0-9]{3}", fullmatch=True),
+        st.from_regex(r"[Téж語][aé ,;\"<=]{0,4}[zß]", fullmatch=True),
+        st.none() | st.integers(-4000, 4000).map(lambda n: n / 16 + 1 / 32),
+        st.sampled_from(list(FIRST)),
+        st.sampled_from(list(SECOND)),
+    ),
+    min_size=1,
+    max_size=12,
+    unique_by=lambda row: row[0],
+)
+
+
+def write_fixed(frame, path):
+    widths = {"id": 4, "town": 6, "ses": 10, "Q1": 1, "Q2": 1}
+    lines = (
+        "".join(str("" if v is None else v).rjust(w) for v, w in zip(row, widths.values(), strict=True))
+        for row in frame.rows()
+    )
+    path.write_text("\n".join(map(str.rstrip, lines)), encoding="utf-8")
+    pl.DataFrame({"name": list(widths), "start": [1, 5, 11, 21, 22], "width": list(widths.values())}).write_csv(
+        path.with_name("fields.csv")
+    )
+
+
+def as_pandas(frame):
+    return frame.with_columns(pl.col("Q2").fill_null("")).to_pandas()
+
+
+WRITERS = {
+    "a.csv": pl.DataFrame.write_csv,
+    "semicolons.csv": lambda frame, path: frame.write_csv(path, separator=";", decimal_comma=True),
+    "a.tsv": lambda frame, path: path.write_text(frame.write_csv(separator="\t"), encoding="utf-16"),
+    "a.csv.gz": lambda frame, path: path.write_bytes(gzip.compress(frame.write_csv().encode())),
+    "a.parquet": lambda frame, path: frame.write_parquet(path, row_group_size=3),
+    "a.xlsx": pl.DataFrame.write_excel,
+    "a.sav": lambda frame, path: pyreadstat.write_sav(as_pandas(frame), path, missing_ranges={"Q1": [9]}),
+    "a.zsav": lambda frame, path: pyreadstat.write_sav(as_pandas(frame), path, compress=True),
+    "a.dta": lambda frame, path: pyreadstat.write_dta(as_pandas(frame), path),
+    "a.xpt": lambda frame, path: pyreadstat.write_xport(as_pandas(frame), path),
+    "a.dat": write_fixed,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@settings(max_examples=15, derandomize=True, deadline=None, database=None)
+@given(rows=ROWS)
+def test_a_table_comes_back_from_every_kind_of_file(sheet, name, rows):
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(parquet, "SLICE_CELLS", 32)
+        WRITERS[name](pl.DataFrame(rows, SCHEMA, orient="row"), path := Path(folder, name))
+        dataset = load(path, ITEMS, Layout(fields=str(path.with_name("fields.csv")) if name == "a.dat" else None))
+    assert dataset.persons(["id", "town", "ses"]).rows() == [row[:3] for row in rows]
+    assert sheet(dataset) == {id: FIRST[first] + SECOND[second] for id, _, _, first, second in rows}
+
+
+def test_spss_missing_codes_are_kept_for_items_and_are_no_value_for_persons(tmp_path, sheet):
+    frame = pd.DataFrame({"id": [1.0, 2.0, 3.0], "ses": [0.5, 997, 999], "Q1": [1, 9, 6]})
+    pyreadstat.write_sav(
+        frame, path := tmp_path / "a.sav", missing_ranges={"ses": [{"lo": 990, "hi": 999}], "Q1": [6, 9]}
+    )
+    dataset = load(path, ["Q1"], Layout(omitted=(9,), not_reached=(6,)))
+    assert sheet(dataset) == {"1": "1", "2": "o", "3": "r"}
+    assert dataset.persons(["ses"])["ses"].to_list() == [0.5, None, None]
+    assert "'ses' are read as no value (2 cells)" in str(dataset.problems[0])
+    for items in (["Q1"], pl.DataFrame({"item": ["Q1"], "key": [1]})):
+        with pytest.raises(DataError, match=r"row 3 .*has '6', which the file declares missing"):
+            load(path, items, Layout(omitted=(9,)))
+
+
+def test_stata_missing_letters_are_kept_apart(tmp_path, sheet):
+    frame = pd.DataFrame({"id": [1, 2, 3], "age": [15, "a", 16], "Q1": [1, "a", "b"]})
+    pyreadstat.write_dta(frame, path := tmp_path / "a.dta", missing_user_values={"Q1": ["a", "b"], "age": ["a"]})
+    dataset = load(path, ["Q1"], Layout(omitted=(".a",), not_reached=(".b",)))
+    assert sheet(dataset) == {"1": "1", "2": "o", "3": "r"}
+    assert dataset.persons(["age"])["age"].to_list() == [15, None, 16]
+
+
+def test_fixed_width_fields_may_imply_decimals_and_blanks_may_be_omissions(tmp_path, sheet):
+    (tmp_path / "scan.txt").write_text("00101250B1\n00200075\n")
+    (tmp_path / "fields.csv").write_text("Name,Start,End,Decimals\nid,1,3\nw,4,8,2\nQ2,9,9\nQ1,10,10\n")
+    layout = Layout(weights=("w",), fields=str(tmp_path / "fields.csv"), omitted=("blank",))
+    dataset = load(tmp_path / "scan.txt", ITEMS.drop("omitted"), layout)
+    assert sheet(dataset) == {"001": "11", "002": "oo"}
+    assert dataset.persons(["w"])["w"].to_list() == [12.5, 0.75]
+
+
+def test_a_workbook_is_read_from_its_one_sheet_of_persons(tmp_path, sheet):
+    def save(*sheets):
+        with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+            book.add_worksheet("Notes").write("A1", "Spring term")
+            for name in sheets:
+                page = book.add_worksheet(name)
+                for row, cells in {1: ["Results"], 3: ["ID", "Q1", "Q2"], 4: [1, 2, "b"], 6: [2, 7, "A"]}.items():
+                    page.write_row(row, 1, cells)
+        return tmp_path / "a.xlsx"
+
+    with pytest.raises(DataError, match=r"row 7 \(person '2'\): Item 'Q1' has '7'"):
+        load(save("8a"), ITEMS, Layout())
+    with pytest.raises(DataError, match="any of the sheets '8a', '8b'"):
+        load(save("8a", "8b"), ITEMS, Layout())
+    assert sheet(load(save("8a", "8b"), ITEMS, Layout(sheet="8b", invalid=(7,)))) == {"1": "21", "2": "x0"}
+
+
+def test_columns_take_their_natural_types(tmp_path):
+    (tmp_path / "a.csv").write_text("item;whole;fraction;code;word\n1;-3;1,250;01;x\n2;4;2;10;7\n")
+    assert read_table(tmp_path / "a.csv").rows() == [("1", -3, 1.25, "01", "x"), ("2", 4, 2.0, "10", "7")]
+
+
+def test_text_that_a_spreadsheet_would_run_is_written_as_text(tmp_path):
+    names = ["=SUM(A1:A9)", "+x", "-x", "@x", "'=x", "'x", 'say "<b>"', "NA", "-1", "é"]
+    frame = pl.DataFrame({"=name": names, "level": pl.Series(["=1"] * 10, dtype=pl.Enum(["=1"])), "b": [-0.5] * 10})
+    write_csv(frame, (path := tmp_path / "new" / "a.csv").as_uri())
+    written = pl.read_csv(path)
+    assert written.columns == ["'=name", "level", "b"]
+    assert written.to_series().to_list() == [
+        "'=SUM(A1:A9)",
+        "'+x",
+        "'-x",
+        "'@x",
+        "''=x",
+        "'x",
+        'say "<b>"',
+        "'NA",
+        "-1",
+        "é",
+    ]
+    assert written.row(0)[1:] == ("'=1", -0.5)
+    assert read_table(path).equals(frame.cast({"level": pl.String}))

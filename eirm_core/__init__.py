@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from eirm_core.analysis.comparison import compare as compare
     from eirm_core.api import fit as fit
     from eirm_core.data.dataset import MissingRules as MissingRules
     from eirm_core.data.layout import Layout as Layout
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that commands which fit nothing start at once.
 _HOMES = {
     "fit": "api",
+    "compare": "analysis.comparison",
     "Fit": "results.fit",
     "load_fit": "results.files",
     "InputError": "errors",

@@ -16,6 +16,7 @@ from eirm_core.estimation.solution import Solution
 from eirm_core.estimation.uncertainty import Uncertainty
 from eirm_core.model import register as sides
 from eirm_core.model.estimability import category_counts
+from eirm_core.model.frozen import Frozen
 from eirm_core.model.model import Model
 from eirm_core.results.curves import Curves
 from eirm_core.results.delta import Derived
@@ -65,6 +66,7 @@ def assemble(
         curves=item_curves,
         test_information=test_information,
         abilities=curves.of_persons(),
+        frozen=Frozen.of(solution.dataset, model, solution.x, items.rotation(solution.x), solution.accuracy.fineness),
         solution=solution,
     )
 

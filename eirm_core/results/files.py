@@ -1,5 +1,6 @@
 """A fit as a folder of JSON and Parquet files, with CSV copies of the main tables for people to read."""
 
+import hashlib
 import io
 import json
 from dataclasses import asdict, fields
@@ -13,51 +14,84 @@ from eirm_core.data import storage
 from eirm_core.data.dataset import MissingRules
 from eirm_core.data.tables import write_csv
 from eirm_core.errors import DataError
+from eirm_core.model.frozen import Frozen, with_tuples
 from eirm_core.model.specification import Specification
 from eirm_core.results.fit import Fit
 
-FORMAT_VERSION = 1
+KIND, FORMAT_VERSION = "eirm fit", 1
+RECORD, MODEL = "fit.json", "tables/model.json"
 TABLES = tuple(field.name for field in fields(Fit) if field.type is pl.DataFrame)
-FACTS = tuple(
-    field.name for field in fields(Fit) if field.name not in (*TABLES, "specification", "covariance", "solution")
-)
+_OTHERS = ("specification", "covariance", "frozen", "solution", "source")
+FACTS = tuple(field.name for field in fields(Fit) if field.name not in (*TABLES, *_OTHERS))
 
 
 def save_fit(fit: Fit, folder: storage.Uri) -> None:
-    """fit.json comes last, so a folder that has it is whole."""
-    tables = {name: getattr(fit, name) for name in TABLES} | {
-        "covariance": pl.DataFrame({"value": fit.covariance.ravel()})
-    }
-    for name, table in tables.items():
-        table.write_parquet(buffer := io.BytesIO())
-        storage.write_bytes(storage.join(folder, "tables", f"{name}.parquet"), buffer.getbuffer())
+    """fit.json comes last and holds the other files' digests, so a save that was cut short cannot pass for whole."""
+    tables = {name: getattr(fit, name) for name in TABLES}
+    tables |= {"covariance": pl.DataFrame({"value": fit.covariance.ravel()}), "scoring": fit.frozen.items}
+    contents = {_table_file(name): _parquet(table) for name, table in tables.items()}
+    contents[MODEL] = json.dumps(fit.frozen.to_json()).encode()
+    for name, content in contents.items():
+        storage.write_bytes(storage.join(folder, name), content)
     for name in ("items", "parameters"):
         write_csv(getattr(fit, name), storage.join(folder, f"{name}.csv"))
-    record = {"format_version": FORMAT_VERSION, "eirm_version": version("eirm")} | {
-        name: getattr(fit, name) for name in FACTS
-    }
-    record |= {"aic": fit.aic, "bic": fit.bic, "specification": asdict(fit.specification)}
-    storage.write_bytes(storage.join(folder, "fit.json"), json.dumps(record, indent=1, ensure_ascii=False).encode())
+    record: dict[str, Any] = {"kind": KIND, "format_version": FORMAT_VERSION, "eirm_version": version("eirm")}
+    record |= {name: getattr(fit, name) for name in (*FACTS, "aic", "bic")}
+    record["specification"] = asdict(fit.specification)
+    record["files"] = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    storage.write_bytes(storage.join(folder, RECORD), json.dumps(record, indent=1, ensure_ascii=False).encode())
 
 
 def load_fit(folder: storage.Uri) -> Fit:
-    record = json.loads(storage.read_bytes(storage.join(folder, "fit.json")))
-    if record["format_version"] > FORMAT_VERSION:
+    """Reads what `Fit.save` wrote. Nothing in the folder is run as code."""
+    record = _record(folder)
+
+    def content(name: str) -> bytes:
+        uri = storage.join(folder, name)
+        if not storage.is_file(uri):
+            raise _damaged(folder, f"{name} is missing")
+        if hashlib.sha256(found := storage.read_bytes(uri)).hexdigest() != record["files"][name]:
+            raise _damaged(folder, f"{name} is not as it was written")
+        return found
+
+    try:
+        tables = {name: pl.read_parquet(content(_table_file(name))) for name in (*TABLES, "covariance", "scoring")}
+        covariance = tables.pop("covariance")["value"].to_numpy().reshape(2 * [tables["parameters"].height])
+        frozen = Frozen.from_json(json.loads(content(MODEL)), tables.pop("scoring"))
+        settings = with_tuples(record["specification"])
+        spec = Specification(**settings | {"missing": MissingRules(**settings["missing"])})
+        parts: dict[str, Any] = tables | {name: record[name] for name in FACTS}
+    except (KeyError, TypeError, AttributeError) as error:
+        raise _damaged(folder, f"{RECORD} is incomplete ({error})") from None
+    return Fit(specification=spec, covariance=np.array(covariance), frozen=frozen, **parts)
+
+
+def _record(folder: storage.Uri) -> dict[str, Any]:
+    name, uri = storage.display(folder), storage.join(folder, RECORD)
+    if not storage.is_file(uri):
+        raise DataError(f"{name} is not a folder with a {RECORD}. Name the folder that the fit was saved in.")
+    try:
+        record = json.loads(storage.read_bytes(uri))
+    except ValueError:
+        raise _damaged(folder, f"{RECORD} is not JSON") from None
+    if not isinstance(record, dict) or record.get("kind") != KIND:
+        raise DataError(f"The {RECORD} in {name} was not written by eirm. Name the folder that the fit was saved in.")
+    if record.get("format_version") != FORMAT_VERSION:
         raise DataError(
-            f"{storage.display(folder)} was saved by eirm {record['eirm_version']} in a newer format. Upgrade eirm."
+            f"{name} was saved by eirm {record.get('eirm_version')} in format {record.get('format_version')}, and this "
+            f"version reads format {FORMAT_VERSION}. Use that version of eirm, or fit the model again."
         )
-    tables = {name: _read(folder, name) for name in TABLES}
-    covariance = _read(folder, "covariance")["value"].to_numpy().reshape(2 * [tables["parameters"].height])
-    facts = {name: record[name] for name in FACTS}
-    return Fit(
-        specification=_specification(record["specification"]), covariance=np.array(covariance), **tables, **facts
-    )
+    return record
 
 
-def _read(folder: storage.Uri, name: str) -> pl.DataFrame:
-    return pl.read_parquet(storage.read_bytes(storage.join(folder, "tables", f"{name}.parquet")))
+def _damaged(folder: storage.Uri, fault: str) -> DataError:
+    return DataError(f"The fit in {storage.display(folder)} is damaged: {fault}. Copy or save the whole folder again.")
 
 
-def _specification(settings: dict[str, Any]) -> Specification:
-    settings = {name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()}
-    return Specification(**settings | {"missing": MissingRules(**settings["missing"])})
+def _table_file(name: str) -> str:
+    return f"tables/{name}.parquet"
+
+
+def _parquet(table: pl.DataFrame) -> bytes:
+    table.write_parquet(buffer := io.BytesIO())
+    return buffer.getvalue()

@@ -1,12 +1,13 @@
 """A fitted model, as users see it."""
 
 import math
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from eirm_core.data.layout import Layout
 from eirm_core.data.storage import Uri
 from eirm_core.engine import Engine
 from eirm_core.errors import InputError
@@ -14,6 +15,7 @@ from eirm_core.model.specification import Specification
 
 if TYPE_CHECKING:
     from eirm_core.estimation.solution import Solution
+    from eirm_core.model.frozen import Frozen
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,7 +32,8 @@ class Fit:
     parameters        : term, estimate, se, side; terms add to the logit, as in lme4, so a larger one is easier
     covariance        : of the rows of `parameters`
     effects           : level, unit, term, estimate, se, lower, upper, for schools, random items and the like
-    solution          : the model on its data; a fit that was loaded has none
+    frozen            : what it takes to apply the model to other data
+    solution, source  : the model on its data, and those data as they were given; a fit that was loaded has neither
     """
 
     specification: Specification
@@ -56,7 +59,9 @@ class Fit:
     curves: pl.DataFrame
     test_information: pl.DataFrame
     abilities: pl.DataFrame
+    frozen: "Frozen"
     solution: "Solution | None" = field(default=None)
+    source: tuple[Any, Layout] | None = field(default=None)
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "NOT converged"
@@ -80,6 +85,10 @@ class Fit:
     @property
     def bic(self) -> float | None:
         return None if self.is_weighted else self.deviance + math.log(self.n_persons) * self.n_parameters
+
+    def with_source(self, data: Any, layout: Layout) -> "Fit":
+        """Remembers how the data were read, so that new data are read alike, and the data themselves if given."""
+        return replace(self, frozen=self.frozen.read_by(layout), source=None if data is None else (data, layout))
 
     def random_effects(self, level: str) -> pl.DataFrame:
         """The effects of one level, such as "school", with 95% intervals."""

@@ -140,10 +140,13 @@ class GridPersons:
             self._expected = marginals if self._expected is None else np.add(marginals, self._expected, out=marginals)
         return posterior
 
-    def cell_sums(self) -> list[np.ndarray]:
+    def marginals(self) -> np.ndarray:
+        """(n_persons, d * size): the weighted posteriors that `at` has added up, dimension after dimension."""
         assert self._expected is not None
-        by_person = self._expected.swapaxes(0, 1).reshape(len(self.shard), -1)
-        return [self.shard.scatter(by_person, self.tables.cells.n_outcomes)]
+        return self._expected.swapaxes(0, 1).reshape(len(self.shard), -1)
+
+    def cell_sums(self) -> list[np.ndarray]:
+        return [self.shard.scatter(self.marginals(), self.tables.cells.n_outcomes)]
 
     def score_terms(self, prior_mean: np.ndarray) -> Iterator[ScoreTerms]:
         assert self.tables.scores is not None

@@ -8,7 +8,7 @@ from scipy import sparse
 from eirm_core.errors import DesignError
 from eirm_core.estimation.adaptive import AdaptiveIntegrand
 from eirm_core.estimation.grid import Grid, Tables
-from eirm_core.estimation.integral import Integrand
+from eirm_core.estimation.integral import Integrand, Need
 from eirm_core.estimation.rules import Adaptive
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values
@@ -36,12 +36,12 @@ class Rules:
         return SAMPLING_TOLERANCE if self.sampled else TOLERANCE
 
     def integrand(
-        self, model: Model, values: Values, jacobian: sparse.csr_array | None = None, with_curvature: bool = False
+        self, model: Model, values: Values, jacobian: sparse.csr_array | None = None, need: Need = Need.GRADIENT
     ) -> Integrand:
         if isinstance(self.persons, Grid):
             assert model.dimension_of_cell is not None
             return Tables(self.persons, model.cells, model.dimension_of_cell, values, jacobian)
-        return AdaptiveIntegrand(self.persons, model.cells, values, jacobian, with_curvature)
+        return AdaptiveIntegrand(self.persons, model.cells, values, jacobian, need)
 
     def finer(self) -> "Rules":
         """Twice as fine, and for the grid a little wider too."""

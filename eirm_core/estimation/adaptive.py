@@ -10,13 +10,12 @@ import numpy as np
 from scipy import sparse
 
 from eirm_core.estimation.batch import Batch, Padded, batches
-from eirm_core.estimation.integral import Block, Posterior, ScoreTerms
+from eirm_core.estimation.integral import Block, Need, Posterior, ScoreTerms
+from eirm_core.estimation.nodes import Nodes, moving_nodes, place_nodes
 from eirm_core.estimation.rules import Adaptive
 from eirm_core.model.cells import Cells, Kind
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard, summing
-
-DIFFERENCE_STEP = 2e-3  # in posterior standard deviations
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class AdaptiveIntegrand:
     cells: Cells
     values: Values
     jacobian: sparse.csr_array | None
-    with_curvature: bool
+    need: Need
 
     def open(self, shard: Shard) -> "AdaptivePersons":
         return AdaptivePersons(self, shard)
@@ -36,7 +35,8 @@ class AdaptiveIntegrand:
         return cell_sums[0].reshape(self.values.coefficients.shape)
 
     def curvature(self, cell_sums: list[np.ndarray], observed: bool) -> list[Block]:
-        return [(self.positions(kind), block) for kind, block in zip(self.cells.kinds, cell_sums[1:], strict=True)]
+        blocks = cell_sums[1 + observed * len(self.cells.kinds) :]
+        return [(self.positions(kind), block) for kind, block in zip(self.cells.kinds, blocks, strict=False)]
 
     def positions(self, kind: Kind) -> np.ndarray:
         """(n_cells, all coefficients of a cell) in the flat values."""
@@ -50,7 +50,8 @@ class AdaptivePersons:
         self.batches = batches(shard, integrand.cells, integrand.values, integrand.rule.n_nodes)
         self._positions = [integrand.positions(kind) for kind in integrand.cells.kinds]
         self._gradient = np.zeros(integrand.values.coefficients.size)
-        self._blocks = [np.zeros((*p.shape, p.shape[1])) for p in self._positions if integrand.with_curvature]
+        self._blocks = [np.zeros((*p.shape, p.shape[1])) for p in self._positions if integrand.need >= Need.CURVATURE]
+        self._observed = [np.zeros_like(block) for block in self._blocks if integrand.need == Need.INFORMATION]
 
     def log_likelihood(self, prior_mean: np.ndarray) -> np.ndarray:
         log_likelihood = np.empty(len(prior_mean))
@@ -61,128 +62,78 @@ class AdaptivePersons:
     def at(self, prior_mean: np.ndarray, weights: np.ndarray | None = None) -> Posterior:
         parts = []
         for batch in self.batches:
-            posterior, gradients = self._integrate(batch, prior_mean[batch.persons])
+            nodes = self._place(batch, prior_mean[batch.persons])
+            posterior, gradients = self._integrate(batch, nodes)
             parts.append(posterior)
             if weights is not None:
-                self._add(batch, posterior, gradients, weights[batch.persons])
+                self._add(batch, nodes, posterior, gradients, weights[batch.persons])
         back = np.argsort(np.concatenate([batch.persons for batch in self.batches]))
         return Posterior(*(np.concatenate([getattr(part, f.name) for part in parts])[back] for f in fields(Posterior)))
 
     def cell_sums(self) -> list[np.ndarray]:
-        return [self._gradient, *self._blocks]
+        return [self._gradient, *self._blocks, *self._observed]
 
     def score_terms(self, prior_mean: np.ndarray) -> Iterator[ScoreTerms]:
-        """Only the scores themselves: under this rule the information comes from differences of the gradient."""
+        """The terms are the nodes themselves, for the cells' parameters; the population has only its scores."""
         jacobian = self.integrand.jacobian
         assert jacobian is not None
         for batch in self.batches:
-            posterior, gradients = self._integrate(batch, prior_mean[batch.persons])
-            scores = np.zeros((len(batch.persons), jacobian.shape[1]))
-            for padded, gradient in zip(batch.kinds, gradients, strict=True):
-                positions = self._positions[padded.number][padded.cell].ravel()
-                starts = np.arange(len(scores) + 1) * (len(positions) // len(scores))
-                by_value = sparse.csr_array((gradient.ravel(), positions, starts), (len(scores), jacobian.shape[0]))
-                scores += (by_value @ jacobian).toarray()
-            columns = np.arange(jacobian.shape[1])
-            yield ScoreTerms(
-                batch.persons, columns, scores.T[None], posterior.mean_score[None], posterior.factor_score[None]
-            )
+            nodes = self._place(batch, prior_mean[batch.persons])
+            posterior, gradients = self._integrate(batch, nodes)
+            n, features = len(batch.persons), nodes.features
+            scores, by_node = np.zeros((n, jacobian.shape[1])), np.zeros((n, jacobian.shape[1], features.shape[2]))
+            for padded, gradient, node_scores in zip(batch.kinds, gradients, nodes.scores, strict=True):
+                positions = self._positions[padded.number][padded.cell]
+                scores += (_rows(gradient.reshape(n, -1), positions, jacobian.shape[0]) @ jacobian).toarray()
+                by_node += _node_scores(padded, positions, jacobian, node_scores, features)
+            deviations = ((by_node - by_node @ nodes.density[..., None]) * np.sqrt(nodes.density[:, None])).mT
+            if deviations.shape[1] > deviations.shape[2]:
+                deviations = np.linalg.qr(deviations, mode="r")
+            rows = np.concatenate([scores[:, None], deviations], 1).transpose(1, 2, 0)
+            population = posterior.mean_score[None], posterior.factor_score[None]
+            yield ScoreTerms(batch.persons, np.arange(jacobian.shape[1]), rows, *population)
 
-    def _place(self, batch: Batch, prior_mean: np.ndarray) -> "_Nodes":
-        n, n_dimensions = prior_mean.shape
-        affine = np.zeros((n, n_dimensions + 1, n_dimensions + 1))
-        affine[:, 0, 0], affine[:, 1:, 0] = 1, prior_mean
-        affine[:, 1:, 1:] = self.integrand.values.factors[self.shard.stratum[batch.persons]]
-        standard = batch.transformed(affine)
-        mode, precision = standard.mode()
-        root = np.linalg.inv(np.linalg.cholesky(precision)).mT
-        points, log_weights = self.integrand.rule.points()
-        if self.integrand.rule.sampled:
-            points = batch.signs(n_dimensions)[..., None] * points
-        z = mode[..., None] + root @ points
-        log_joint, scores = standard.evaluate(z)
-        log_joint += log_weights
-        peak = log_joint.max(1, keepdims=True)
-        density = np.exp(log_joint - peak)
-        total = density.sum(1, keepdims=True)
-        log_likelihood = (peak + np.log(total))[:, 0] + np.log(np.diagonal(root, axis1=1, axis2=2)).sum(1)
-        return _Nodes(affine, standard, mode, root, z, density / total, scores, log_likelihood)
+    def _place(self, batch: Batch, prior_mean: np.ndarray) -> Nodes:
+        factor = self.integrand.values.factors[self.shard.stratum[batch.persons]]
+        return place_nodes(batch, self.integrand.rule, prior_mean, factor)
 
-    def _integrate(self, batch: Batch, prior_mean: np.ndarray) -> tuple[Posterior, list[np.ndarray]]:
+    def _integrate(self, batch: Batch, nodes: Nodes) -> tuple[Posterior, list[np.ndarray]]:
         """Also each response's gradient in its cell's coefficients, for each kind (n, n_responses, coefficients)."""
-        nodes = self._place(batch, prior_mean)
         moments = nodes.standard.moments(nodes.scores, nodes.density, nodes.z)
-        moments = [sum(parts) for parts in zip(moments, *_moving_nodes(nodes, moments), strict=True)]
-        factor, root = nodes.affine[:, 1:, 1:], nodes.root
+        moments = [
+            sum(parts)
+            for parts in zip(moments, *moving_nodes(nodes, moments, self.integrand.rule.tempering), strict=True)
+        ]
+        prior_mean, factor, root = nodes.affine[:, 1:, 0], nodes.affine[:, 1:, 1:], nodes.root
         z_mean = nodes.z @ nodes.density[..., None]
         centred = nodes.z - z_mean
         z_covariance = (centred * nodes.density[:, None]) @ centred.mT if nodes.z.shape[2] > 1 else root @ root.mT
         slopes = batch.pull_back(moments)
         information = batch.curvature(prior_mean + (factor @ nodes.mode[..., None])[..., 0])[2]
-        explained = information @ factor @ root
+        pulled = information @ factor
         posterior = Posterior(
             log_likelihood=nodes.log_likelihood,
             mean=prior_mean + (factor @ z_mean)[..., 0],
             covariance=factor @ z_covariance @ factor.mT,
             mean_score=slopes[..., 0],
-            mean_bend=information - explained @ explained.mT,
+            mean_bend=information - pulled @ np.linalg.solve(nodes.precision, pulled.mT),
             factor_score=slopes[..., 1:],
         )
         pairs = zip(batch.kinds, moments, strict=True)
         return posterior, [_by_coefficient(padded, moment @ nodes.affine.mT) for padded, moment in pairs]
 
-    def _add(self, batch: Batch, posterior: Posterior, gradients: list[np.ndarray], weights: np.ndarray) -> None:
+    def _add(
+        self, batch: Batch, nodes: Nodes, posterior: Posterior, gradients: list[np.ndarray], weights: np.ndarray
+    ) -> None:
         for padded, gradient in zip(batch.kinds, gradients, strict=True):
             positions = self._positions[padded.number]
             by_cell = summing(padded.cell.ravel(), len(positions))
             by_cell.data = (padded.present * weights[:, None]).ravel()
             self._gradient[positions] += by_cell @ gradient.reshape(by_cell.shape[1], -1)
-            if self._blocks:
-                block = self._blocks[padded.number]
-                by_response = _expected_curvature(padded, posterior).reshape(by_cell.shape[1], -1)
-                block += (by_cell @ by_response).reshape(block.shape)
-
-
-@dataclass(frozen=True)
-class _Nodes:
-    """A batch with its rule in place. (1, theta) = affine @ (1, z), and `standard` is the batch in terms of z.
-
-    z = mode + root @ (the rule's points) is (n, d, n_nodes); `density` is the posterior on those nodes.
-    """
-
-    affine: np.ndarray
-    standard: Batch
-    mode: np.ndarray
-    root: np.ndarray
-    z: np.ndarray
-    density: np.ndarray
-    scores: list[np.ndarray]
-    log_likelihood: np.ndarray
-
-
-def _moving_nodes(nodes: _Nodes, moments: list[np.ndarray]) -> list[list[np.ndarray]]:
-    """What the gradient gains because the nodes follow the mode and the curvature; EM misses it.
-
-    With f the log joint density, the gain in a parameter x is v' d(f')/dx + <W, d(f'')/dx>. Both are derivatives of
-    the complete-data score along z, so central differences turn them into a few more nodes with signed weights,
-    and the families need no third derivatives.
-    """
-    batch, mode, root, z, density = nodes.standard, nodes.mode, nodes.root, nodes.z, nodes.density
-    n_dimensions = mode.shape[1]
-    slopes = batch.pull_back(moments)
-    drift = slopes[..., 0] - (z @ density[..., None])[..., 0]  # E f'
-    spread = slopes[..., 1:] - (z * density[:, None]) @ z.mT - drift[..., None] * mode[:, None]  # E f' (z - mode)'
-    stretch = np.triu(root.mT @ spread @ np.linalg.inv(root).mT + np.eye(n_dimensions))
-    sizes, axes = np.linalg.eigh((stretch + np.triu(stretch, 1).mT) / 2)  # W = root axes sizes axes' root'
-    steps = DIFFERENCE_STEP * root @ axes
-    around = mode[..., None] + np.concatenate([steps, -steps, 0 * steps[..., :1]], -1)
-    signed = np.concatenate([sizes, sizes, -2 * sizes.sum(1, keepdims=True)], 1) / DIFFERENCE_STEP**2
-    second = batch.moments(batch.evaluate(around)[1], signed, around)
-
-    direction = root.mT @ (drift + batch.pull_back(second)[..., 0])[..., None]  # v = root direction
-    length = np.linalg.norm(direction, axis=1) + 1e-100
-    along = mode[..., None] + root @ (direction / length[..., None]) * [DIFFERENCE_STEP, -DIFFERENCE_STEP]
-    return [second, batch.moments(batch.evaluate(along)[1], length * [1, -1] / (2 * DIFFERENCE_STEP), along)]
+            for blocks, curvature in ((self._blocks, _expected_curvature), (self._observed, _observed_curvature)):
+                if blocks:
+                    by_response = curvature(padded, nodes, posterior).reshape(by_cell.shape[1], -1)
+                    blocks[padded.number] += (by_cell @ by_response).reshape(blocks[padded.number].shape)
 
 
 def _by_coefficient(padded: Padded, by_feature: np.ndarray) -> np.ndarray:
@@ -190,11 +141,51 @@ def _by_coefficient(padded: Padded, by_feature: np.ndarray) -> np.ndarray:
     return spread.reshape(*padded.cell.shape, -1)
 
 
-def _expected_curvature(padded: Padded, posterior: Posterior) -> np.ndarray:
+def _expected_curvature(padded: Padded, nodes: Nodes, posterior: Posterior) -> np.ndarray:
     """Taken at the posterior mean. It only steers the optimiser, so it need not be exact."""
     features = np.column_stack([np.ones(len(posterior.mean)), posterior.mean])
     second = features[:, :, None] * features[:, None]
     second[:, 1:, 1:] += posterior.covariance
     information = padded.family.information((padded.rows @ features[..., None])[..., 0])
-    products = np.einsum("nrc,nrb,nfg->nrcfbg", padded.covariates, padded.covariates, second)
-    return np.einsum("jlnr,nrcfbg->nrjcflbg", information, products)
+    return _with_covariates(padded, information[..., None, None] * second[:, None])
+
+
+def _observed_curvature(padded: Padded, nodes: Nodes, posterior: Posterior) -> np.ndarray:
+    features = nodes.features
+    bend = padded.family.log_probability(padded.rows @ features, padded.score[..., None], curvature=True).curvature
+    products = (features[:, :, None] * features[:, None] * nodes.density[:, None, None]).reshape(
+        len(features), -1, features.shape[2]
+    )
+    summed = bend @ products.mT
+    return _with_covariates(padded, summed.reshape(*summed.shape[:-1], *[features.shape[1]] * 2))
+
+
+def _with_covariates(padded: Padded, by_feature: np.ndarray) -> np.ndarray:
+    products = padded.covariates[..., None] * padded.covariates[:, :, None]
+    return np.einsum("jlnrfg,nrcb->nrjcflbg", by_feature, products)
+
+
+def _node_scores(
+    padded: Padded, positions: np.ndarray, jacobian: sparse.csr_array, scores: np.ndarray, features: np.ndarray
+) -> np.ndarray:
+    """(n, n_parameters, n_nodes): the complete-data score in the cells' parameters, from each response's in eta."""
+    n_predictors, n, n_responses, n_nodes = scores.shape
+    weights = (padded.covariates * padded.present[..., None])[:, :, None].repeat(n_predictors, 2)
+    positions = positions.reshape(*weights.shape, features.shape[1])
+    by_predictor = scores.transpose(1, 2, 0, 3).reshape(-1, n_nodes)
+    total = np.zeros((n, jacobian.shape[1], n_nodes))
+    for feature in range(features.shape[1]):
+        links = (
+            _rows(weights.reshape(-1, weights.shape[3]), positions[..., feature], jacobian.shape[0]) @ jacobian
+        ).tocoo()
+        if links.nnz:
+            target = links.row // (n_responses * n_predictors) * jacobian.shape[1] + links.col
+            adding = sparse.csr_array((links.data, (target, links.row)), (n * jacobian.shape[1], len(by_predictor)))
+            total += (adding @ by_predictor).reshape(total.shape) * features[:, feature, None]
+    return total
+
+
+def _rows(numbers: np.ndarray, positions: np.ndarray, width: int) -> sparse.csr_array:
+    """A sparse matrix with the rows of `numbers` spread over `positions`."""
+    starts = np.arange(len(numbers) + 1) * numbers.shape[1]
+    return sparse.csr_array((numbers.ravel(), positions.ravel(), starts), (len(numbers), width))

@@ -38,16 +38,14 @@ class Padded:
 
 @dataclass(frozen=True)
 class Batch:
+    """`checksum` (n,) is of each person's responses: a random key that no ordering or partitioning changes."""
+
     persons: np.ndarray
     kinds: tuple[Padded, ...]
     checksum: np.ndarray
 
     def transformed(self, affine: np.ndarray) -> "Batch":
         return replace(self, kinds=tuple(replace(padded, rows=padded.rows @ affine) for padded in self.kinds))
-
-    def signs(self, n_dimensions: int) -> np.ndarray:
-        """Reflections that vary between persons, so that their sampling errors cancel, whatever the partitioning."""
-        return 1.0 - 2.0 * ((self.checksum[:, None] >> np.arange(n_dimensions)) & 1)
 
     def evaluate(self, z: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
         """At nodes (n, d, n_nodes): the log joint density with a standard normal, and each response's gradient in eta."""

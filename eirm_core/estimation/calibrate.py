@@ -1,6 +1,7 @@
 """specification + dataset -> model -> objective -> optimum -> fit."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 
 import polars as pl
@@ -19,6 +20,8 @@ from eirm_core.results.fit import Fit
 
 __all__ = ["Step", "calibrate"]
 
+MANY_PARAMETERS = 1000  # from here on the driver's own algebra is worth threads
+
 
 def calibrate(
     dataset: Dataset,
@@ -29,8 +32,11 @@ def calibrate(
     progress: Callable[[Step], None] | None = None,
 ) -> Fit:
     # Idle BLAS threads spin for a while after each of the driver's small products, on the cores that the pass needs.
-    with serial_blas():
+    with ExitStack() as serial:
+        serial.enter_context(serial_blas())
         model = build_model(dataset, spec, anchors, engine)
+        if len(model.parameters) > MANY_PARAMETERS:
+            serial.close()
         objective = Objective(model, engine, progress)
         optimum, shared = (
             maximise_laplace(objective) if model.shared else (Optimiser(objective).maximise(model.start), None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Protocol
 
 import numpy as np
@@ -10,6 +11,15 @@ from eirm_core.model.shard import Shard
 
 Block = tuple[np.ndarray, np.ndarray]
 """Positions (n, k) in the flat values, and the symmetric matrices (n, k, k) that belong there."""
+
+
+class Need(IntEnum):
+    """What a pass returns; each includes those before it."""
+
+    VALUE = 0
+    GRADIENT = 1
+    CURVATURE = 2
+    INFORMATION = 3
 
 
 @dataclass(frozen=True)

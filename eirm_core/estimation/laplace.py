@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_factor, cho_solve
 
+from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective, Point
 from eirm_core.estimation.optimiser import GAP, Optimiser, Optimum, shortened, solver
-from eirm_core.estimation.sweep import Need
 from eirm_core.model.model import Model
 
 PROBE_STEP = 0.05  # in posterior standard deviations

@@ -11,10 +11,11 @@ from scipy import sparse
 from eirm_core.engine import Engine
 from eirm_core.estimation.accuracy import Accuracy, Rules
 from eirm_core.estimation.grid import Grid, Tables
+from eirm_core.estimation.integral import Integrand, Need
 from eirm_core.estimation.population import PopulationSums
 from eirm_core.estimation.priors import Priors
 from eirm_core.estimation.spread import Columns
-from eirm_core.estimation.sweep import Need, Sums, Sweep
+from eirm_core.estimation.sweep import Sums, Sweep
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values, assembled
 
@@ -59,7 +60,7 @@ class Point:
 class Objective:
     def __init__(self, model: Model, engine: Engine, progress: Callable[[Step], None] | None = None) -> None:
         self.model, self.engine, self.progress = model, engine, progress
-        self.accuracy, self.prior = Accuracy(model), Priors(model)
+        self.accuracy, self.priors = Accuracy(model), Priors(model)
         spec = model.design.spec
         self.sandwich = bool(spec.weight or spec.school_weight or spec.cluster)
         self.steps = [Step(number + 1, "counts", np.nan, None, 0) for number in range(model.n_sweeps)]
@@ -72,17 +73,15 @@ class Objective:
             return Point(x, -np.inf, -np.inf, None, empty, empty, empty)
         rules = rules or self.accuracy.rules(values, information)
         jacobian = self.model.parameters.jacobian(x)
-        by_louis = need == Need.INFORMATION and isinstance(rules.persons, Grid)
-        wants_scores = by_louis or (need == Need.INFORMATION and self.sandwich)
-        columns, own, widening = self._columns(jacobian) if wants_scores else (None, None, None)
-        integrand = rules.integrand(self.model, values, own, need >= Need.CURVATURE)
+        columns = Columns.of(self.model, jacobian) if need == Need.INFORMATION else None
+        integrand = rules.integrand(self.model, values, columns.of_coefficients if columns else None, need)
         factors = values.factors if isinstance(rules.persons, Grid) else _kept_from_zero(values, information)
         precisions = np.linalg.inv(factors @ factors.mT) if need >= Need.CURVATURE else None
-        task = Sweep(
-            need, values, integrand, rules.levels, self.model.census.weight_scale, precisions, columns, self.sandwich
+        scale = self.model.census.weight_scale
+        sums = self._sweep(
+            Sweep(need, values, integrand, rules.levels, scale, precisions, columns, self.sandwich), rules, purpose
         )
-        sums = self._sweep(task, rules, purpose)
-        penalty, penalty_gradient, penalty_curvature = self.prior.at(values)
+        penalty, penalty_gradient, penalty_curvature = self.priors.at(values)
         point = Point(x, sums.log_likelihood + penalty, sums.log_likelihood, rules, empty, empty, empty)
         if need == Need.VALUE or not np.isfinite(point.value):
             return point
@@ -94,29 +93,34 @@ class Objective:
             return point
 
         def complete(observed: bool) -> sparse.csr_array:
-            blocks = [
-                (places[:, :, None], places[:, None], block)
-                for places, block in integrand.curvature(sums.cells, observed)
-            ]
+            blocks = integrand.curvature(sums.cells, observed)
+            of_cells = [(places[:, :, None], places[:, None], block) for places, block in blocks]
             of_population = population.curvature(factors, self.model.parameters.positions, observed)
-            return assembled([*blocks, *of_population, penalty_curvature], values.size)
+            return assembled([*of_cells, *of_population, penalty_curvature], values.size)
 
         moves = self.model.parameters.gauge(values, shear=not isinstance(integrand, Tables))
         point = replace(point, curvature=_expanded(complete(False), jacobian, moves))
-        if need == Need.CURVATURE:
+        if columns is None:
             return point
 
-        if self.sandwich:
+        hidden, meat, _ = sums.spread
+        observed = (
+            jacobian.T @ complete(True) @ jacobian - columns.widened(hidden) - self.model.parameters.bend(x, gradient)
+        )
+        if self.sandwich:  # a prior is its own meat, so that the sandwich of a true model is its bread
             n = self.model.census.n_clusters
-            of_prior = jacobian.T @ assembled([penalty_curvature], values.size) @ jacobian
-            point = replace(point, meat=widening.T @ sums.spread[1] @ widening * n / max(n - 1, 1) + of_prior)
-        if not isinstance(integrand, Tables):
-            # Louis' identity does not hold for a rule whose nodes move with the parameters, but the gradient is exact.
-            return self._by_differences(replace(point, information=0 * point.curvature), np.unique(jacobian.indices))
-        hidden = widening.T @ sums.spread[0] @ widening + self.model.parameters.bend(x, gradient)
-        observed = jacobian.T @ complete(True) @ jacobian - hidden
-        unresolved = tuple(_unresolved(observed, sums.spread[2] @ abs(widening)))
-        return replace(point, information=observed, counts=integrand.counts(sums.cells), unresolved=unresolved)
+            of_priors = jacobian.T @ assembled([penalty_curvature], values.size) @ jacobian
+            point = replace(point, meat=columns.widened(meat) * n / max(n - 1, 1) + of_priors)
+        return self._completed(replace(point, information=observed), integrand, sums, columns)
+
+    def _completed(self, point: Point, integrand: Integrand, sums: Sums, columns: Columns) -> Point:
+        """Where Louis' identity gives out, differences of the gradient take over, which is exact for any rule."""
+        if isinstance(integrand, Tables):
+            unresolved = _unresolved(point.information, sums.spread[2] @ abs(columns.jacobian))
+            return replace(point, counts=integrand.counts(sums.cells), unresolved=tuple(unresolved))
+        # The identity holds for the integral, so not for a coarse rule; and it loses all digits as a variance vanishes.
+        first = 0 if self.accuracy.nodes else columns.of_coefficients.shape[1]
+        return self._by_differences(point, np.unique(columns.jacobian[first:].indices))
 
     def resolved(self, point: Point) -> Point:
         return self._by_differences(point, np.array(point.unresolved)) if point.unresolved else point
@@ -129,23 +133,6 @@ class Objective:
         if self.progress:
             self.progress(self.steps[-1])
         return sums
-
-    def _columns(self, jacobian: sparse.csr_array) -> tuple[Columns, sparse.csr_array, sparse.csr_array]:
-        """Also the coefficients' Jacobian in the cells' parameters, and the columns' Jacobian in all parameters."""
-        positions = self.model.parameters.positions
-        n_coefficients = positions.coefficients.size
-        own = np.unique(jacobian[:n_coefficients].indices)
-        active = np.flatnonzero(np.diff(jacobian.indptr))
-        active = active[active >= n_coefficients]
-        column = np.full(positions.size, -1)
-        column[active] = len(own) + np.arange(len(active))
-        widening = sparse.vstack(
-            [sparse.eye_array(jacobian.shape[1], format="csr")[own], jacobian[active]], format="csr"
-        )
-        columns = Columns(
-            widening.shape[0], positions.filled(column), precise=self.model.design.spec.formula is not None
-        )
-        return columns, jacobian[:n_coefficients][:, own], widening
 
     def _by_differences(self, point: Point, parameters: np.ndarray) -> Point:
         """Replace these parameters' rows and columns of the information, at the cost of a pass each."""

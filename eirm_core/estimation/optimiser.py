@@ -13,11 +13,11 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 
 from eirm_core.estimation.accuracy import Rules
 from eirm_core.estimation.grid import Grid
+from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective, Point
-from eirm_core.estimation.sweep import Need
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import ParameterMap
-from eirm_core.model.register import VARIANCE
+from eirm_core.model.register import PERSON, VARIANCE
 
 GAP = 1e-6  # of deviance still to gain: the estimates are then within a thousandth of a standard error
 CONFIRM_AT = 0.05
@@ -116,9 +116,13 @@ class Optimiser:
         return None
 
     def _is_slow(self, point: Point) -> bool:
-        """Whether the observed information would repay its cost, which by differences is a pass for each parameter."""
+        """Whether the observed information would repay its cost, which off the grid includes a pass for each difference."""
         assert point.rules is not None
-        patience = (4 if self.observed else 8) if isinstance(point.rules.persons, Grid) else 10 + len(point.x)
+        if isinstance(point.rules.persons, Grid):
+            patience = 4 if self.observed else 8
+        else:
+            of_population = np.isin(self.objective.model.parameters.sides, (PERSON, VARIANCE))
+            patience = 10 + (len(point.x) // 2 if self.objective.accuracy.nodes else of_population.sum())
         return len(self.gaps) > patience and self.gaps[-1] > max(self.gaps[-4] / 100, 30 * GAP)
 
     def _inform(self, point: Point) -> Point:

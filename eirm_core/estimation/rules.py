@@ -1,12 +1,11 @@
 """Nodes and weights for integrals against the standard normal density."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
-SOBOL_SEED = 20270102
-SOBOL_SPREAD = 1.1  # posteriors have heavier tails than the normal that fits their peak
+N_SCRAMBLES = 32
 
 
 @dataclass(frozen=True)
@@ -24,9 +23,22 @@ class Adaptive:
     def n_nodes(self) -> int:
         return self.size if self.sampled else self.size**self.n_dimensions
 
+    @property
+    def tempering(self) -> float:
+        """The share of the likelihood's curvature that scales the rule. Sampling needs tails as heavy as the posterior's."""
+        return 0.6 if self.sampled else 1.0
+
     def points(self) -> tuple[np.ndarray, np.ndarray]:
         """Points z (n_dimensions, n_nodes) and log-weights v, such that E g(z) = sum of g(z) exp(v - z'z / 2)."""
-        return (_sobol if self.sampled else _gauss_hermite)(self.n_dimensions, self.size)
+        return _gauss_hermite(self.n_dimensions, self.size)
+
+    def points_for(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sampled points are scrambled and reflected by each person's key, so that the persons' errors cancel."""
+        if not self.sampled:
+            return self.points()
+        points = np.stack([_sobol(self.n_dimensions, self.size, key % N_SCRAMBLES) for key in keys.tolist()])
+        points *= 1 - 2 * ((keys[:, None, None] // N_SCRAMBLES >> np.arange(self.n_dimensions)[:, None]) & 1)
+        return points, (points**2).sum(1) / 2 - np.log(self.size)
 
 
 @cache
@@ -36,12 +48,11 @@ def _gauss_hermite(n_dimensions: int, size: int) -> tuple[np.ndarray, np.ndarray
     return nodes[index], (np.log(weights / weights.sum()) + nodes**2 / 2)[index].sum(0)
 
 
-@cache
-def _sobol(n_dimensions: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+@lru_cache(3 * N_SCRAMBLES)
+def _sobol(n_dimensions: int, size: int, scramble: int) -> np.ndarray:
     from scipy.stats import qmc
 
-    half = qmc.MultivariateNormalQMC(np.zeros(n_dimensions), rng=SOBOL_SEED).random(size // 2).T
+    half = qmc.MultivariateNormalQMC(np.zeros(n_dimensions), rng=scramble).random(size // 2).T
     points = np.hstack([half, -half])
     # Exact first and second moments leave only the posterior's departure from normality to be sampled.
-    points = np.linalg.solve(np.linalg.cholesky(points @ points.T / size), points)
-    return SOBOL_SPREAD * points, (points**2).sum(0) / 2 + n_dimensions * np.log(SOBOL_SPREAD) - np.log(size)
+    return np.linalg.solve(np.linalg.cholesky(points @ points.T / size), points)

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from eirm_core.estimation.integral import Persons, ScoreTerms
 from eirm_core.estimation.nesting import Nesting, Node
+from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard, summing
 
@@ -14,13 +16,37 @@ from eirm_core.model.shard import Shard, summing
 class Columns:
     """The matrices' columns: first the cells' parameters, then each population value that is not fixed.
 
-    of_value : the latter's columns, or -1
-    precise  : multiply in double precision, as columns that a formula makes may be nearly collinear
+    of_value        : the latter's columns, or -1
+    jacobian        : of the columns in the parameters
+    of_coefficients : the Jacobian of the flat coefficients in the first columns
+    precise         : multiply in double precision, as columns that a formula makes may be nearly collinear
     """
 
-    count: int
     of_value: Values
+    jacobian: sparse.csr_array
+    of_coefficients: sparse.csr_array
     precise: bool
+
+    @classmethod
+    def of(cls, model: Model, jacobian: sparse.csr_array) -> "Columns":
+        positions = model.parameters.positions
+        n_coefficients = positions.coefficients.size
+        own = np.unique(jacobian[:n_coefficients].indices)
+        active = n_coefficients + np.flatnonzero(np.diff(jacobian.indptr)[n_coefficients:])
+        column = np.full(positions.size, -1)
+        column[active] = len(own) + np.arange(len(active))
+        rows = sparse.vstack([sparse.eye_array(jacobian.shape[1], format="csr")[own], jacobian[active]], format="csr")
+        return cls(
+            positions.filled(column), rows, jacobian[:n_coefficients][:, own], model.design.spec.formula is not None
+        )
+
+    @property
+    def count(self) -> int:
+        return self.jacobian.shape[0]
+
+    def widened(self, matrix: np.ndarray) -> np.ndarray:
+        """From these columns to the parameters."""
+        return self.jacobian.T @ matrix @ self.jacobian
 
 
 class ScoreSpread:
@@ -51,7 +77,7 @@ class ScoreSpread:
             rows[1:] *= roots[terms.persons]
             blocks = [row @ row.T for row in rows[1:]]
             self._add_hidden(columns, sum(blocks, np.zeros((len(columns),) * 2, self.dtype)))
-            if blocks:
+            if len(terms.mean_score) > 1:  # an expansion, rather than the nodes themselves
                 last = [np.diag(block) for block in blocks[-2 * node.prior_mean.shape[1] :]]
                 self.last_terms[:, columns] += np.reshape(last, (2, -1, len(columns))).sum(1)
         if scores is not None:

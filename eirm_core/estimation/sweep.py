@@ -1,27 +1,17 @@
 """One pass over one shard. Threads and Spark executors run exactly this, and the driver adds up the results."""
 
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 import numpy as np
 
 from eirm_core.engine import Arrays
-from eirm_core.estimation.integral import Integrand
+from eirm_core.estimation.integral import Integrand, Need
 from eirm_core.estimation.nesting import Nesting
 from eirm_core.estimation.population import PopulationTally
 from eirm_core.estimation.rules import Adaptive
 from eirm_core.estimation.spread import Columns, ScoreSpread
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard
-
-
-class Need(IntEnum):
-    """What a pass returns; each includes those before it."""
-
-    VALUE = 0
-    GRADIENT = 1
-    CURVATURE = 2
-    INFORMATION = 3
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from eirm_core.data.persons import check_weight
 from eirm_core.data.problems import Problem, listing, missing_column, raise_errors, refusal
 from eirm_core.data.readers.parquet import write_parquet
 from eirm_core.data.rules import FIRST_CELL
+from eirm_core.data.text import fold
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -168,8 +169,8 @@ def reopen(uri: storage.Uri, layout: Layout) -> Dataset:
     if layout.cluster and len(dataset.partitions) > 1 and not together:
         message = f"It was not partitioned by {listing(layout.cluster)}."
         raise refusal("other cluster", name, message, "Ingest the data again with this cluster.")
-    recorded = {problem.item for problem in dataset.problems if problem.kind == "decision"}
-    if late := [decision.item for decision in layout.decisions if str(decision.item) not in recorded]:
+    recorded = {fold(problem.item or "") for problem in dataset.problems if problem.kind == "decision"}
+    if late := [decision.item for decision in layout.decisions if fold(str(decision.item)) not in recorded]:
         message = f"It was scored without the decisions on {listing(late)}."
         raise refusal("bad decision", name, message, "Ingest the data again with these decisions.")
     if not layout.weights:

@@ -1,9 +1,12 @@
 """`eirm check`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
+
+if TYPE_CHECKING:
+    from eirm_core.checks.check import Findings
 
 
 def check(
@@ -23,9 +26,7 @@ def check(
     """List every problem with the input, and give classical statistics. Exits with 2 if any is an error."""
     from eirm_core.checks.check import check as check_input
     from eirm_core.data.layout import Layout
-    from eirm_core.data.tables import write_csv
-    from eirm_jobs.publish import draft_for, publish_files
-    from eirm_pipelines.config import read_cycle
+    from eirm_pipelines.config import Model, folder_name, read_cycle
     from eirm_pipelines.errors import ConfigurationError
 
     layout = Layout(
@@ -39,26 +40,35 @@ def check(
         sheet=sheet,
         encoding=encoding,
     )
+    readings: dict[Layout, list[Model]] = {layout: []}
     if data[0].lower().endswith((".yaml", ".yml")):
         if len(data) > 1 or items or layout != Layout():
             raise ConfigurationError(f"{data[0]} says what to read. Give it alone, or with --out.")
         cycle = read_cycle(Path(data[0]))
-        data, items, layout = list(cycle.responses), cycle.items, cycle.layout
-        for model in cycle.models:
-            layout = model.layout(layout.id, layout)
-        anchored = all(model.anchors for model in cycle.models)
-        findings = check_input(data, items, layout, models=cycle.models, anchored=anchored)
-    else:
-        findings = check_input(data, items, layout)
-    if findings.dataset and not out:
-        print(findings.statistics(), end="\n\n")
-    print(findings.summary())
+        data, items, layout, readings = list(cycle.responses), cycle.items, cycle.layout, cycle.layouts()
+    reports = {}
+    for own, models in readings.items():
+        anchored = bool(models) and all(model.anchors for model in models)
+        findings = check_input(data, items, own, models=models, anchored=anchored)
+        reports[f"{folder_name(own.response or 'wide')}-" if len(readings) > 1 else ""] = findings
+        if findings.dataset and not out:
+            print(findings.statistics(), end="\n\n")
+        print(findings.summary())
     if out:
-        with draft_for(out) as folder:
-            findings.save(folder)
-            if findings.unanswered.height:
-                write_csv(findings.unanswered, folder / "unanswered.csv")
-            publish_files(folder, out, [*data, *layout.background, *filter(None, (items, layout.fields))])
-        print(f"The tables are in {out}.")
-    if findings.errors:
+        _save(reports, out, [*data, *layout.background, *filter(None, (items, layout.fields))])
+    if any(findings.errors for findings in reports.values()):
         raise Exit(2)
+
+
+def _save(reports: dict[str, "Findings"], out: Path, inputs: list[str]) -> None:
+    """`reports` are keyed by the prefix of their files."""
+    from eirm_core.data.tables import write_csv
+    from eirm_jobs.publish import draft_for, publish_files
+
+    with draft_for(out) as folder:
+        for prefix, findings in reports.items():
+            persons = {"unanswered": findings.unanswered} if findings.unanswered.height else {}
+            for name, table in (findings.tables | persons).items():
+                write_csv(table, folder / f"{prefix}{name}.csv")
+        publish_files(folder, out, inputs)
+    print(f"The tables are in {out}.")

@@ -8,6 +8,15 @@ if TYPE_CHECKING:
     from eirm_core.api import fit as fit
     from eirm_core.data.dataset import MissingRules as MissingRules
     from eirm_core.data.layout import Layout as Layout
+    from eirm_core.diagnostics.dependence import q3 as q3
+    from eirm_core.diagnostics.items import item_fit as item_fit
+    from eirm_core.diagnostics.persons import person_fit as person_fit
+    from eirm_core.dif.api import scan_dif as scan_dif
+    from eirm_core.dif.api import scan_drift as scan_drift
+    from eirm_core.dif.freeing import free_misfit as free_misfit
+    from eirm_core.dif.result import Dif as Dif
+    from eirm_core.dif.result import load_dif as load_dif
+    from eirm_core.dif.rules import DifRules as DifRules
     from eirm_core.errors import InputError as InputError
     from eirm_core.formula.history import partner_response as partner_response
     from eirm_core.formula.history import previous_response as previous_response
@@ -22,6 +31,15 @@ _HOMES = {
     "compare": "analysis.comparison",
     "Fit": "results.fit",
     "load_fit": "results.files",
+    "item_fit": "diagnostics.items",
+    "person_fit": "diagnostics.persons",
+    "q3": "diagnostics.dependence",
+    "scan_dif": "dif.api",
+    "scan_drift": "dif.api",
+    "free_misfit": "dif.freeing",
+    "Dif": "dif.result",
+    "load_dif": "dif.result",
+    "DifRules": "dif.rules",
     "InputError": "errors",
     "Layout": "data.layout",
     "MissingRules": "data.dataset",

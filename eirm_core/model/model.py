@@ -1,6 +1,6 @@
 """A model ready to be fitted: specification + dataset -> design -> parameters, checked and with starting values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from operator import add
 
@@ -22,6 +22,7 @@ from eirm_core.model.parameters import ParameterMap, Values
 from eirm_core.model.population_parameters import PopulationParameters
 from eirm_core.model.register import Register
 from eirm_core.model.scale import Scale
+from eirm_core.model.shard import entries_of
 from eirm_core.model.sources import ShardSource, sources
 from eirm_core.model.specification import Specification
 from eirm_core.model.start import starting_values
@@ -90,7 +91,7 @@ def build_model(dataset: Dataset, spec: Specification, anchor_table: pl.DataFram
         register = Register(value_positions(design))
         effects = CellParameters(design, register, anchors).effects
         scale, shards = Scale.of(register.finished()), sources(dataset, design)
-        census = _census(design, scale, shards, engine)
+        census = _census(design, scale.generic, shards, engine)
         n_sweeps += 1 + bool(design.on_items.survey.sample.width)
         if not (found := items_to_set_aside(design, census, anchors)):
             break
@@ -106,6 +107,26 @@ def build_model(dataset: Dataset, spec: Specification, anchor_table: pl.DataFram
     )  # fmt: skip
 
 
+def with_copied_items(model: Model, dataset: Dataset, original: np.ndarray, engine: Engine) -> Model:
+    """The same parameters on a dataset whose item k is a copy of the model's item original[k]. Cells must be items."""
+    design = Design(dataset, model.design.spec, np.ones(len(original), bool), engine)
+    before = model.parameters.positions
+    predictors = entries_of(model.cells.first_predictor, original)[1]
+    rows = replace(before, coefficients=before.coefficients[predictors]).flat()
+    parameters = replace(
+        model.parameters,
+        positions=value_positions(design),
+        matrix=model.parameters.matrix[rows],
+        offset=model.parameters.offset[rows],
+        unit_rows=tuple(
+            replace(row, entries=row.entries + len(rows) - before.size) for row in model.parameters.unit_rows
+        ),
+    )
+    shards = sources(dataset, design)
+    census = _census(design, parameters.values(model.start), shards, engine)
+    return replace(model, design=design, sources=shards, census=census, parameters=parameters)
+
+
 def value_positions(design: Design) -> Values:
     persons = design.persons
     n_regressors = persons.n_given + sum(n * n for n in persons.n_effects)
@@ -113,9 +134,9 @@ def value_positions(design: Design) -> Values:
     return Values.positions(*sizes, n_regressors, len(persons.strata))
 
 
-def _census(design: Design, scale: Scale, shards: tuple[ShardSource, ...], engine: Engine) -> Census:
+def _census(design: Design, generic: Values, shards: tuple[ShardSource, ...], engine: Engine) -> Census:
     cells = design.on_items.cells
-    loadings = scale.generic.coefficients[cells.first_predictor[:-1], :, 1:]
+    loadings = generic.coefficients[cells.first_predictor[:-1], :, 1:]
     task = partial(take_census, cells, loadings, len(design.persons.centre), len(design.persons.strata))
     return reduce(add, engine.sweep(task, shards))
 

@@ -1,0 +1,35 @@
+"""Person fit: how far each person's answers stray from what their own ability predicts."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from eirm_core.diagnostics.posteriors import Posteriors, ScoreMoments, mean_squares, solution_of
+from eirm_core.engine import Arrays, Engine, Threads
+from eirm_core.results.fit import Fit
+
+
+def person_fit(fit: Fit, *, engine: Engine | None = None) -> pl.DataFrame:
+    """The id column, n, infit, infit_t, outfit, outfit_t and lz, each averaged over the person's posterior. One pass.
+
+    `lz` is the standardised log-likelihood of the answers; a very negative one marks an unlikely pattern.
+    """
+    solution = solution_of(fit)
+    posteriors = Posteriors.of(solution)
+    moments = ScoreMoments(posteriors.tables)
+    surprise = moments.log_probability - moments.expected(moments.log_probability)[moments.cell]
+    terms = np.vstack([moments.mean_square_terms(), [surprise, moments.expected(surprise**2)[moments.cell]]])
+    tables = np.zeros((len(terms), *posteriors.tables.log_probability.shape))
+    tables[:, np.arange(len(moments.cell)), moments.dimension] = terms
+    sums = np.vstack(list((engine or Threads()).sweep(partial(_sum, posteriors, tables), solution.model.sources))).T
+    lz = sums[-2] / np.sqrt(np.where(sums[0] > 0, sums[-1], np.nan))
+    columns = {"n": sums[0].round().astype(np.int64)} | mean_squares(sums[:-2]) | {"lz": lz}
+    return solution.dataset.persons([fit.id]).hstack(pl.DataFrame(columns, nan_to_null=True))
+
+
+def _sum(posteriors: Posteriors, tables: np.ndarray, arrays: Arrays) -> np.ndarray:
+    shard, _, posterior = posteriors.open(arrays)
+    flat = posterior.reshape(len(shard), -1)
+    sums = [np.einsum("pq,pq->p", shard.gather(table.reshape(len(table), -1)), flat) for table in tables]
+    return shard.in_partition_order(np.column_stack(sums))

@@ -1,0 +1,1 @@
+"""Differential item functioning: items that work differently for equally able groups."""

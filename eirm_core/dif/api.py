@@ -1,0 +1,137 @@
+"""The front door: from frames or files to a DIF scan."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from eirm_core.api import load_for
+from eirm_core.data.dataset import Dataset, MissingRules
+from eirm_core.data.layout import Layout
+from eirm_core.dif.drift import stacked
+from eirm_core.dif.groups import Groups
+from eirm_core.dif.result import Dif
+from eirm_core.dif.rules import DifRules
+from eirm_core.dif.scan import Request, scan
+from eirm_core.engine import Engine, Threads
+from eirm_core.errors import DesignError
+from eirm_core.model.placement import require_columns
+from eirm_core.model.specification import ModelName, Specification
+
+
+def scan_dif(
+    data: Any,
+    items: Any = None,
+    *,
+    group: str | Sequence[str],
+    id: str | None = None,
+    reference: str | int | Mapping[str, str | int] | None = None,
+    model: ModelName = "2pl",
+    weight: str | None = None,
+    cluster: str | Sequence[str] = (),
+    anchors: str | Sequence[str] = (),
+    explain: str | None = None,
+    likelihood_ratio: bool = False,
+    rules: DifRules | None = None,
+    missing: MissingRules | None = None,
+    layout: Layout | None = None,
+    engine: Engine | None = None,
+) -> Dif:
+    """Test every item in every group against the reference group, by the model and by observed scores.
+
+    group            : one grouping variable or several, each scanned on its own
+    reference        : a value, or one for each variable by its name; by default the largest group
+    model            : free slopes by default, since a Rasch model takes unequal slopes and unequal groups for DIF
+    anchors          : items that are taken to be free of DIF; by default purification chooses them
+    explain          : a formula of item properties, on which each group's DIF is regressed
+    likelihood_ratio : also test each pair by refitting, which is slow
+    rules            : the thresholds
+
+    The other settings are those of `fit`.
+    """
+    variables = tuple(dict.fromkeys(_names(group)))
+    references = _references(variables, reference)
+    request = _request(model, weight, cluster, missing, rules, anchors, explain, likelihood_ratio)
+    dataset = _load(data, items, request.spec, id, layout, variables)
+    return scan_dataset(dataset, references, request, engine or Threads())
+
+
+def scan_drift(
+    cycles: Mapping[str | int, Any],
+    items: Any = None,
+    *,
+    id: str | None = None,
+    reference: str | int | None = None,
+    model: ModelName = "2pl",
+    weight: str | None = None,
+    cluster: str | Sequence[str] = (),
+    anchors: str | Sequence[str] = (),
+    explain: str | None = None,
+    likelihood_ratio: bool = False,
+    rules: DifRules | None = None,
+    missing: MissingRules | None = None,
+    layout: Layout | None = None,
+    engine: Engine | None = None,
+) -> Dif:
+    """`scan_dif` with the cycle as the group, against the first cycle unless another is the `reference`.
+
+    cycles : each cycle's data by its name, the oldest first; or its data and its own item table, as a pair
+    """
+    request = _request(model, weight, cluster, missing, rules, anchors, explain, likelihood_ratio)
+    inputs = {str(name): data if isinstance(data, tuple) else (data, items) for name, data in cycles.items()}
+    datasets = {name: _load(data, own, request.spec, id, layout, ()) for name, (data, own) in inputs.items()}
+    first = next(iter(datasets), "") if reference is None else str(reference)
+    return scan_cycles(datasets, first, request, engine or Threads())
+
+
+def scan_dataset(dataset: Dataset, references: Mapping[str, str | None], request: Request, engine: Engine) -> Dif:
+    """references: the variables to scan, each with its reference or None."""
+    require_columns(set(references), frozenset(dataset.person_columns), "The DIF scan")
+    variables = [Groups.of(dataset, variable, reference) for variable, reference in references.items()]
+    return Dif.joined([scan(dataset, groups, request, engine) for groups in variables])
+
+
+def scan_cycles(datasets: Mapping[str, Dataset], reference: str, request: Request, engine: Engine) -> Dif:
+    dataset, groups, notes = stacked(datasets, reference)
+    found = scan(dataset, groups, request, engine)
+    return replace(found, notes=[*notes, *found.notes])
+
+
+def _request(
+    model: ModelName,
+    weight: str | None,
+    cluster: str | Sequence[str],
+    missing: MissingRules | None,
+    rules: DifRules | None,
+    anchors: str | Sequence[str],
+    explain: str | None,
+    likelihood_ratio: bool,
+) -> Request:
+    spec = Specification(model=model, weight=weight, cluster=_names(cluster), missing=missing or MissingRules())
+    return Request(spec, rules or DifRules(), _names(anchors), explain, likelihood_ratio)
+
+
+def _load(
+    data: Any, items: Any, spec: Specification, id: str | None, layout: Layout | None, variables: Sequence[str]
+) -> Dataset:
+    layout = layout or Layout()
+    layout = replace(layout, columns=tuple(dict.fromkeys([*layout.columns, *variables])))
+    return load_for(spec, data, items, spec.layout(id or layout.id, layout))
+
+
+def _references(
+    variables: Sequence[str], reference: str | int | Mapping[str, str | int] | None
+) -> dict[str, str | None]:
+    if not variables:
+        raise DesignError("Name at least one column as the `group`.")
+    if reference is not None and not isinstance(reference, Mapping):
+        if len(variables) > 1:
+            raise DesignError(f"With several grouping variables, say whose reference '{reference}' is.")
+        reference = {variables[0]: reference}
+    given = dict(reference or {})
+    if strays := set(given) - set(variables):
+        raise DesignError(f"A reference is given for '{strays.pop()}', which is not among the grouping variables.")
+    return {name: str(given[name]) if name in given else None for name in variables}
+
+
+def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(map(str, names or ()))

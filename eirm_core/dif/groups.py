@@ -1,0 +1,117 @@
+"""The groups of one variable, and views of a dataset in which groups have items of their own."""
+
+import hashlib
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from eirm_core.data.columns import as_text
+from eirm_core.data.dataset import Dataset, Given, MissingRules, Partition, Responses
+from eirm_core.data.partitions import pick
+from eirm_core.errors import DesignError
+
+MAX_GROUPS = 500
+
+
+@dataclass(frozen=True)
+class Groups:
+    """`labels` start with the reference; `sizes` are their numbers of persons."""
+
+    variable: str
+    labels: tuple[str, ...]
+    sizes: tuple[int, ...]
+    n_without_value: int
+
+    @classmethod
+    def of(cls, dataset: Dataset, variable: str, reference: str | None) -> "Groups":
+        """Unless it is named, the reference is the largest group."""
+        values = dataset.persons([variable]).to_series().alias("value")
+        present = values.drop_nulls().drop_nans() if values.dtype.is_float() else values.drop_nulls()
+        counts = present.value_counts().sort("value")
+        sizes = dict(zip(as_text(counts["value"]), counts["count"], strict=True))
+        if not 2 <= len(sizes) <= MAX_GROUPS:
+            raise DesignError(
+                f"DIF compares 2 to {MAX_GROUPS} groups, and '{variable}' has {len(sizes):,}. "
+                "Name another column, or cut a continuous one into bands."
+            )
+        reference = max(sizes, key=sizes.__getitem__) if reference is None else reference
+        if reference not in sizes:
+            known = ", ".join(list(sizes)[:30])
+            raise DesignError(f"The reference '{reference}' is not a value of '{variable}': {known}.")
+        labels = (reference, *(label for label in sizes if label != reference))
+        return cls(variable, labels, tuple(sizes[label] for label in labels), len(values) - len(present))
+
+    def only(self, numbers: Sequence[int] | np.ndarray) -> "Groups":
+        labels, sizes = (tuple(values[k] for k in numbers) for values in (self.labels, self.sizes))
+        return replace(self, labels=labels, sizes=sizes)
+
+    def index(self, partition: Partition) -> np.ndarray:
+        """(n_persons,) the place of each person's label, or -1."""
+        values = as_text(partition.persons([self.variable]).to_series())
+        return values.cast(pl.Enum(self.labels), strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+
+
+@dataclass(frozen=True)
+class Regrouped:
+    """A partition whose responses go to the item `item_of[group, item]`, or nowhere if that is -1.
+
+    Persons of no listed group lose their responses, and so count for nothing. Without `groups`, all have the `label`.
+    """
+
+    inner: Partition
+    variable: str
+    groups: Groups | None
+    label: str
+    item_of: np.ndarray
+
+    @property
+    def key(self) -> str:
+        recipe = (self.inner.key, self.variable, self.groups, self.label, self.item_of.tolist())
+        return hashlib.sha256(pickle.dumps(recipe)).hexdigest()
+
+    def persons(self, columns: Sequence[str]) -> pl.DataFrame:
+        frame = self.inner.persons([name for name in columns if name != self.variable])
+        if self.variable not in columns:
+            return frame
+        if self.groups is None:
+            return pick(
+                frame.with_columns(pl.repeat(self.label, frame.height, eager=True).alias(self.variable)), columns
+            )
+        labels = pl.Series(self.variable, self.groups.labels, pl.Enum(self.groups.labels))
+        return pick(frame.with_columns(labels.gather(self.groups.index(self.inner).clip(0))), columns)
+
+    def responses(self, rules: MissingRules, columns: Sequence[str] = ()) -> Responses:
+        inner = self.inner.responses(rules, columns)
+        offsets, item, kept, rest = self._moved(inner)
+        return Responses(offsets, item, inner.score[kept], rest)
+
+    def given(self, columns: Sequence[str] = ()) -> Given:
+        inner = self.inner.given(columns)
+        offsets, item, kept, rest = self._moved(inner)
+        return Given(offsets, item, inner.outcome[kept], inner.answer[kept], rest)
+
+    def _moved(self, inner: Responses | Given) -> tuple[np.ndarray, np.ndarray, np.ndarray | slice, pl.DataFrame]:
+        group = self.groups.index(self.inner) if self.groups else np.zeros(len(inner.offsets) - 1, np.int32)
+        n_items = self.item_of.shape[1]
+        if group.min() >= 0 and (self.item_of == np.arange(n_items)).all():
+            return inner.offsets, inner.item, slice(None), inner.columns
+        table = np.append(np.full(n_items, -1), self.item_of).astype(np.int32)
+        item = table.take(np.repeat((group + 1) * n_items, np.diff(inner.offsets)) + inner.item)
+        if not len(lost := np.flatnonzero(item < 0)):
+            return inner.offsets, item, slice(None), inner.columns
+        kept = item >= 0
+        columns = inner.columns.filter(kept) if inner.columns.width else pl.DataFrame(height=int(kept.sum()))
+        return inner.offsets - np.searchsorted(lost, inner.offsets), item[kept], kept, columns
+
+
+def regrouped(
+    dataset: Dataset, groups: Groups, items: pl.DataFrame | None = None, item_of: np.ndarray | None = None
+) -> Dataset:
+    """The persons of these groups alone; with `item_of` (n_groups, n_items), their responses go to rows of `items`."""
+    if item_of is None:
+        item_of = np.tile(np.arange(dataset.items.height), (len(groups.labels), 1))
+    partitions = tuple(Regrouped(part, groups.variable, groups, "", item_of) for part in dataset.partitions)
+    return replace(dataset, items=dataset.items if items is None else items, partitions=partitions)

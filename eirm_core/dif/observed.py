@@ -1,0 +1,105 @@
+"""The scan by observed scores: Mantel-Haenszel or Mantel with purification, then logistic regression."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from eirm_core.dif.logistic import Regressions
+from eirm_core.dif.mantel import Mantel
+from eirm_core.dif.purification import Purified, purify, unflagged
+from eirm_core.dif.rules import DELTA_PER_LOGIT, p_value, q_values
+from eirm_core.dif.sample import Sample, max_scores
+from eirm_core.dif.strata import Strata
+from eirm_core.engine import Engine
+
+Columns = dict[str, np.ndarray]
+"""Arrays (n_focal, n_items) by name, with NaN where there is no estimate."""
+
+NAMES = ("mh_n", "mh_alpha", "mh_delta", "mh_se", "mh_chi2", "smd", "smd_effect", "design_effect")
+
+
+@dataclass(frozen=True)
+class Observed:
+    """`tables` are kept for the regressions: those of each family of groups, with weights that sum to its persons."""
+
+    columns: Columns
+    grade: np.ndarray
+    flagged: np.ndarray
+    tables: list[tuple[np.ndarray, np.ndarray]]
+
+
+class ObservedScan:
+    """Focal groups that share the same items with the reference form a family, and are tabulated together."""
+
+    def __init__(self, sample: Sample, engine: Engine) -> None:
+        self.sample, self.rules, self.engine = sample, sample.rules, engine
+        self.binary = max_scores(sample.dataset) == 1
+        shared, family = np.unique((sample.n[1:] > 0) & (sample.n[0] > 0), axis=0, return_inverse=True)
+        members = [np.flatnonzero((family == k) & sample.testable.any(1)) for k in range(len(shared))]
+        self.families = [
+            (focal, strata)
+            for focal, items in zip(members, shared, strict=True)
+            if len(focal) and (strata := Strata.of(sample, focal, items, engine))
+        ]
+
+    def run(self, anchors: np.ndarray | None) -> Purified[Observed]:
+        start = np.broadcast_to(True if anchors is None else anchors, self.sample.testable.shape)
+        purified = purify(self._test, start, self.rules.max_rounds if anchors is None else 0)
+        purified.found.columns.update(self._regressions(purified.found))
+        return purified
+
+    def _test(self, anchors: np.ndarray) -> tuple[np.ndarray, Observed]:
+        rules, tables = self.rules, []
+        found = {name: np.full(anchors.shape, np.nan) for name in NAMES}
+        for focal, strata in self.families:
+            table, persons = strata.tabulate(anchors[focal], self.engine)
+            scale = (persons.sum((1, 2)) / (table.sum((1, 2, 3)) + 1e-300))[:, None]
+            tables.append((table * scale[..., None, None], persons))
+            mantel = Mantel(*tables[-1], strata.totals)
+            design_effect = np.ones(anchors[focal].shape)
+            if self.sample.spec.weight or self.sample.spec.cluster:
+                influence = mantel.influence(strata.item)
+                spread = strata.spread(anchors[focal], influence, self.engine)
+                design_effect = spread * scale**2 / mantel.simple_spread(influence)
+            for name, values in self._statistics(mantel, design_effect, self.sample.testable[focal]).items():
+                found[name][focal] = values
+        p = found["mh_p"] = p_value(found["mh_chi2"], 1, self.sample.pair_clusters)
+        found["mh_q"] = q_values(p)
+        by_delta, by_smd = (
+            rules.delta_class(found["mh_delta"], found["mh_se"], p),
+            rules.size_class(found["smd_effect"], rules.smd, p),
+        )
+        grade = np.where(self.binary, by_delta, by_smd)
+        flagged = rules.flags(grade, found["mh_q"])
+        return unflagged(flagged, found["smd_effect"], rules.min_anchors), Observed(found, grade, flagged, tables)
+
+    def _statistics(self, mantel: Mantel, design_effect: np.ndarray, testable: np.ndarray) -> Columns:
+        # In a test that adapts item by item, the few who share a booklet are no sample of those who took the item.
+        enough = testable & (mantel.n_matched >= self.rules.min_cases / 2)
+        delta, se = (np.where(self.binary, values, np.nan) for values in mantel.delta())
+        smd, smd_effect = mantel.smd()
+        columns = {
+            "mh_alpha": np.exp(delta / DELTA_PER_LOGIT),
+            "mh_delta": delta,
+            "mh_se": se * np.sqrt(design_effect),
+            "mh_chi2": mantel.chi_square(self.binary / 2) / design_effect,
+            "smd": smd,
+            "smd_effect": smd_effect,
+            "design_effect": design_effect,
+        }
+        return {name: np.where(enough, values, np.nan) for name, values in columns.items()} | {"mh_n": mantel.n_matched}
+
+    def _regressions(self, observed: Observed) -> Columns:
+        found = np.full((3, *observed.grade.shape), np.nan)
+        for (focal, strata), (table, persons) in zip(self.families, observed.tables, strict=True):
+            for k, number in enumerate(focal):
+                found[:, number] = np.vstack(Regressions(strata, table[k : k + 1], persons[k : k + 1]).compare())
+        design_effect = np.where(self.binary, observed.columns["design_effect"], np.nan)
+        uniform, product = found[:2] / design_effect
+        clusters = self.sample.pair_clusters
+        return {
+            "logistic_p": p_value(uniform + product, 2, clusters),
+            "logistic_p_uniform": p_value(uniform, 1, clusters),
+            "logistic_p_nonuniform": p_value(product, 1, clusters),
+            "logistic_r2": np.where(np.isnan(design_effect), np.nan, found[2]),
+        }

@@ -1,0 +1,216 @@
+"""One grouping variable, scanned by both methods and set out in tables."""
+
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import polars as pl
+
+from eirm_core.data.dataset import Dataset
+from eirm_core.diagnostics.items import item_fit
+from eirm_core.dif import facets
+from eirm_core.dif.groups import Groups
+from eirm_core.dif.likelihood_ratio import likelihood_ratios
+from eirm_core.dif.modelled import ModelScan
+from eirm_core.dif.observed import Columns, ObservedScan
+from eirm_core.dif.result import Dif
+from eirm_core.dif.rules import NOT_ESTIMABLE, UNKNOWN, DifRules, class_names, p_value
+from eirm_core.dif.sample import Sample, max_scores
+from eirm_core.engine import Engine, serial_blas
+from eirm_core.errors import DesignError
+from eirm_core.model.specification import Specification
+
+LEADING = ("variable", "item", "group", "reference", "flagged", "class", "flagged_by", "reason", "n", "n_reference")
+GROUP_FIGURES = ("mean", "sd", "test_effect", "test_effect_se", "test_effect_unsigned")
+CURVES = dict.fromkeys(("group", "item"), pl.String) | dict.fromkeys(("theta", "expected", "observed", "n"), pl.Float64)
+ITEM_FIT = ("rmsd", "md", "infit", "outfit", "misfit")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to do for each variable; `scan_dif` describes the settings."""
+
+    spec: Specification
+    rules: DifRules
+    anchors: tuple[str, ...] = ()
+    explain: str | None = None
+    likelihood_ratio: bool = False
+
+
+def scan(dataset: Dataset, groups: Groups, request: Request, engine: Engine) -> Dif:
+    with serial_blas():
+        return _Scan(dataset, groups, request, engine).result()
+
+
+class _Scan:
+    def __init__(self, dataset: Dataset, groups: Groups, request: Request, engine: Engine) -> None:
+        self.groups, self.request, self.engine, self.rules = groups, request, engine, request.rules
+        self.items, self.labels = dataset.items["item"].cast(pl.String), pl.Series(groups.labels, dtype=pl.String)
+        self.design = facets.facet_design(dataset.items, request.explain) if request.explain else None
+        self.sample = Sample.of(dataset, groups, request.spec, self.rules, engine)
+        anchors = self._given_anchors()
+        self.observed = ObservedScan(self.sample, engine).run(anchors)
+        self.model = ModelScan(self.sample, engine)
+        self.modelled = self.model.run(anchors)
+        self.anchors = self.modelled.anchors
+        self.batches = [
+            (batch, batch.contrasts(self.anchors, self.design is not None), batch.consequences())
+            for batch in self.model.batches
+        ]
+
+    def _given_anchors(self) -> np.ndarray | None:
+        if not self.request.anchors:
+            return None
+        spelling = {item.lower() for item in self.items}
+        if unknown := [name for name in self.request.anchors if name.lower() not in spelling]:
+            raise DesignError(f"The anchor '{unknown[0]}' is not among the calibrated items. Check its name.")
+        anchors = self.items.str.to_lowercase().is_in([name.lower() for name in self.request.anchors]).to_numpy()
+        if (adrift := self.sample.testable.any(1) & ~(self.sample.testable & anchors).any(1)).any():
+            group = self.groups.labels[1 + adrift.argmax()]
+            raise DesignError(
+                f"No anchor has enough responses from both '{group}' and the reference "
+                f"'{self.groups.labels[0]}' of '{self.groups.variable}'. Add anchors, or leave them to purification."
+            )
+        return anchors
+
+    def result(self) -> Dif:
+        table = self._table()
+        tables = (table, self._groups(table), self._facets(), self._curves())
+        table, groups, explained, curves = (
+            part.select(pl.repeat(self.groups.variable, part.height, eager=True).alias("variable"), pl.all())
+            for part in tables
+        )
+        spec, request = self.request.spec, self.request
+        settings = {"model": spec.model, "weight": spec.weight, "cluster": list(spec.cluster)}
+        settings |= {"missing": asdict(spec.missing), "anchors": list(request.anchors), "explain": request.explain}
+        table = table.select(*LEADING, pl.exclude(LEADING))
+        return Dif(table, groups, explained, curves, self.rules, settings, self.model.converged, self._notes())
+
+    def _table(self) -> pl.DataFrame:
+        sample, model, observed = self.sample, self.modelled.found, self.observed.found
+        focal, item = np.indices(sample.testable.shape).reshape(2, -1)
+        polytomous, regression = max_scores(sample.dataset) > 1, observed.columns
+        logistic = self.rules.size_class(regression["logistic_r2"], self.rules.r_squared, regression["logistic_p"])
+        direction = np.where(polytomous, observed.columns["smd"], observed.columns["mh_delta"])
+        columns = {
+            "item": self.items.gather(item),
+            "group": self.labels.gather(focal + 1),
+            "reference": self.labels.gather(0 * focal),
+            "n": sample.n[1:],
+            "n_reference": sample.n[0, item],
+            **self._verdicts(direction),
+            "model_class": class_names(model.grade[0], model.columns["delta"]),
+            "nonuniform_class": class_names(model.grade[1]),
+            "anchor": self.anchors & sample.testable,
+            **model.columns,
+            "score_effect": self.model.gathered([sums.item_points(found) for _, found, sums in self.batches]),
+            **self._likelihood_ratios(),
+            "ets_class": class_names(observed.grade, direction, polytomous),
+            **observed.columns,
+            "logistic_class": class_names(logistic),
+        }
+        flat = {name: values.ravel() if isinstance(values, np.ndarray) else values for name, values in columns.items()}
+        table = pl.DataFrame(flat, nan_to_null=True).with_columns(
+            pl.col("flagged_by", "reason").replace("", None),
+            pl.col("mh_n").fill_null(0).cast(pl.Int64),
+            flagged=pl.when(pl.col("class") != NOT_ESTIMABLE).then("flagged"),
+        )
+        return table.join(self._item_fit(), ["group", "item"], "left", maintain_order="left")
+
+    def _verdicts(self, observed_direction: np.ndarray) -> dict[str, object]:
+        """The worst class among the methods that may raise a flag."""
+        model, observed, method = self.modelled.found, self.observed.found, self.rules.flag_by
+        counted = np.array([method != "mantel_haenszel", method != "model"])[:, None, None]
+        grades = np.where(counted, [model.grade.max(0), observed.grade], UNKNOWN)
+        by_model, by_scores = counted & [model.flagged, observed.flagged]
+        # Curves that cross favour neither group, and get no sign.
+        by_shift = counted[0] & (model.grade[0] == grades.max(0))
+        direction = np.select([by_shift, grades[1] >= grades[0]], [model.columns["delta"], observed_direction], 0.0)
+        failure = {"mantel_haenszel": "too few persons could be matched, or the odds ratio is 0 or infinite"}.get(
+            method, "the data do not identify its effect" if self.model.converged else "the model did not converge"
+        )
+        reason = np.where(self.sample.testable & (grades.max(0) == UNKNOWN), failure, self.sample.obstacles)
+        flagged_by = np.select([by_model & by_scores, by_model, by_scores], ["both", "model", "mantel_haenszel"], "")
+        return {
+            "flagged": by_model | by_scores,
+            "class": class_names(grades.max(0), direction),
+            "flagged_by": flagged_by.ravel().tolist(),
+            "reason": reason.ravel().tolist(),
+        }
+
+    def _likelihood_ratios(self) -> Columns:
+        if not self.request.likelihood_ratio:
+            return {}
+        found = self.model.gathered([likelihood_ratios(batch, self.anchors) for batch in self.model.batches], 2)
+        chi_square, df = found[..., 0], found[..., 1]
+        return {"lr_chi2": chi_square, "lr_df": df, "lr_p": p_value(chi_square, df, self.sample.pair_clusters)}
+
+    def _item_fit(self) -> pl.DataFrame:
+        """Against the fit in which all groups share all items."""
+        if not (self.model.fit and self.model.batches):
+            figures = dict.fromkeys(ITEM_FIT, pl.Float64) | {"misfit": pl.Boolean}
+            return pl.DataFrame(schema={"group": pl.String, "item": pl.String} | figures)
+        rules = self.rules
+        found = item_fit(self.model.fit, mean_square_range=rules.mean_square, rmsd_cut=rules.rmsd, engine=self.engine)
+        return found.by_group.filter(pl.col("n") >= rules.min_cases).select("group", "item", *ITEM_FIT)
+
+    def _groups(self, table: pl.DataFrame) -> pl.DataFrame:
+        figures = {name: np.full(len(self.labels), np.nan) for name in GROUP_FIGURES}
+        for batch, _, consequences in self.batches:
+            members = np.append(0, batch.focal + 1)
+            figures["mean"][members], figures["sd"][members] = consequences.abilities()
+            for name, values in consequences.test_points().items():
+                figures[name][members[1:]] = values
+        reasons = [f"the group {reason}" if reason else None for reason in self.sample.group_obstacles]
+        columns = {"group": self.labels, "is_reference": np.arange(len(self.labels)) == 0, "n": self.groups.sizes}
+        groups = pl.DataFrame(columns | {"reason": pl.Series(reasons, dtype=pl.String)} | figures, nan_to_null=True)
+        counts = table.group_by("group").agg(
+            n_flagged=pl.col("flagged").sum(),
+            n_not_estimable=pl.col("flagged").null_count(),
+            n_anchors=pl.col("anchor").sum(),
+        )
+        groups = groups.join(counts, "group", "left", maintain_order="left")
+        if not self.groups.n_without_value:
+            return groups
+        rest = {"is_reference": [False], "n": [self.groups.n_without_value], "reason": ["these persons have no value"]}
+        return pl.concat([groups, pl.DataFrame(rest)], how="diagonal")
+
+    def _facets(self) -> pl.DataFrame:
+        parts = [pl.DataFrame(schema={"group": pl.String} | facets.SCHEMA)]
+        for batch, found, _ in self.batches:
+            if self.design and found.influence is not None:
+                spread = batch.point.information if batch.point.meat is None else batch.point.meat
+                for focal, effect, influence in zip(batch.focal, found.effect, found.influence, strict=True):
+                    regression = facets.explain(self.design, effect, influence @ spread @ influence.T)
+                    parts.append(regression.select(pl.lit(self.groups.labels[focal + 1]).alias("group"), pl.all()))
+        return pl.concat(parts)
+
+    def _curves(self) -> pl.DataFrame:
+        parts = [pl.DataFrame(schema=CURVES)]
+        for number, (batch, _, consequences) in enumerate(self.batches):
+            curves = consequences.curves()
+            members = np.append(0, batch.focal + 1)[curves["group"]]
+            names = {"group": self.labels.gather(members), "item": self.items.gather(curves["item"])}
+            parts.append(pl.DataFrame(curves | names, nan_to_null=True).filter((members > 0) | (number == 0)))
+        return pl.concat(parts)
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if self.groups.n_without_value:
+            notes.append(f"{self.groups.n_without_value:,} persons have no value, and are left out of the comparison.")
+        if not self.model.converged:
+            details = " ".join(self.model.fit.notes[:2]) if self.model.fit and not self.model.fit.converged else ""
+            notes.append(f"The model did not converge, so do not use its results. {details}".strip())
+        for method, purified in (("model", self.modelled), ("matching score", self.observed)):
+            if purified.ending == "cycle":
+                notes.append(
+                    f"Purification of the {method} went round in a cycle, so all items flagged in it were dropped."
+                )
+            elif purified.ending == "cap" and purified.rounds:
+                notes.append(f"Purification of the {method} had not settled after {purified.rounds} rounds.")
+        share = self.modelled.found.flagged.sum(1) / np.maximum(self.sample.testable.sum(1), 1)
+        if (share > 0.5).any():
+            notes.append(
+                f"Most items are flagged for {', '.join(self.labels[1:].filter(share > 0.5))}. Which of them are at fault "
+                "then depends on the anchors, so choose those from the items' content."
+            )
+        return [f"{self.groups.variable}: {note}" for note in notes]

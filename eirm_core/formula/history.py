@@ -57,13 +57,19 @@ def partner_response(
     return _with_column(data, joined.select(pl.when(pl.col("partner").is_null()).then(0).otherwise("answer")), name)
 
 
-def to_long(wide: Frame, items: Sequence[str], response: str = "response") -> Frame:
-    """A row per person and item, person by person, with the items in the order given. Other columns are repeated."""
+def to_long(wide: Frame, items: Sequence[str] | Frame, response: str = "response") -> Frame:
+    """A row per person and item, person by person, with the items in the order given. Other columns are repeated.
+
+    items : the item columns, or an item table, whose properties are joined on
+    """
+    table = _select(items, ["item", *items.columns]) if hasattr(items, "columns") else pl.DataFrame({"item": items})
+    items = table["item"].to_list()
     frame = _select(wide, [*wide.columns, *items])
-    for name in ("item", response):
+    for name in (*table.columns, response):
         _require_unused(frame.drop(items), name)
     long = frame.unpivot(items, index=frame.drop(items).columns, variable_name="item", value_name=response)
     long = long.sort(pl.int_range(pl.len()) % frame.height, maintain_order=True)
+    long = long.join(table, on="item", maintain_order="left")
     return long if isinstance(wide, pl.DataFrame) else long.to_pandas()
 
 

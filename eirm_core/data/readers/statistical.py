@@ -14,13 +14,7 @@ from eirm_core.data.readers.parquet import FrameSlice, slice_rows
 from eirm_core.data.readers.table import DeclaredMissing, Header, Slice, Table, numbered
 from eirm_core.data.text import as_code
 
-READERS = {
-    ".sav": "read_sav",
-    ".zsav": "read_sav",
-    ".dta": "read_dta",
-    ".sas7bdat": "read_sas7bdat",
-    ".xpt": "read_xport",
-}
+READERS = {".sav": "sav/zsav", ".zsav": "sav/zsav", ".dta": "dta", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
 LETTERED = DeclaredMissing(frozenset(f".{letter}" for letter in ascii_lowercase + "_"))
 
 
@@ -28,7 +22,7 @@ def open_statistical(uri: storage.Uri, suffix: str, encoding: str | None) -> Tab
     _, meta = _read(uri, suffix, encoding, metadataonly=True)
     numeric = {name for name, kind in meta.readstat_variable_types.items() if kind != "string"}
     missing = {name: _declared(ranges) for name, ranges in meta.missing_ranges.items()}
-    if READERS[suffix] != "read_sav":
+    if READERS[suffix] != "sav/zsav":
         missing = dict.fromkeys(numeric, LETTERED)
     header = Header(storage.display(uri), tuple(meta.column_names), missing=missing)
 
@@ -53,11 +47,14 @@ def open_statistical(uri: storage.Uri, suffix: str, encoding: str | None) -> Tab
 def _read(uri: storage.Uri, suffix: str, encoding: str | None, **options: Any) -> tuple[dict[str, Any], Any]:
     import pyreadstat
 
-    if suffix != ".xpt":
-        options["user_missing"] = True
+    # The entry point behind all of pyreadstat's readers; `read_xport` has no way to keep lettered missing values.
+    from pyreadstat.pyreadstat import parser_entry_point
+
     with storage.open_input(uri) as file:
         try:
-            return getattr(pyreadstat, READERS[suffix])(file, output_format="dict", encoding=encoding, **options)
+            return parser_entry_point(
+                file, READERS[suffix], user_missing=True, output_format="dict", encoding=encoding, **options
+            )
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
             message = f"It cannot be read as a {suffix} file ({error})."
             remedy = "Export it again, or name the encoding of its text with the setting `encoding`."

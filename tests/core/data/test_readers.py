@@ -99,6 +99,13 @@ def test_stata_missing_letters_are_kept_apart(tmp_path, sheet):
     assert dataset.persons(["age"])["age"].to_list() == [15, None, 16]
 
 
+def test_sas_missing_letters_are_kept_apart(tmp_path, sheet):
+    pyreadstat.write_xport(pd.DataFrame({"id": [1, 2], "Q1": [1, None]}), path := tmp_path / "a.xpt")
+    # A transport file writes a missing value as its dot or letter and seven zero bytes.
+    path.write_bytes(path.read_bytes().replace(b"." + bytes(7), b"N" + bytes(7)))
+    assert sheet(load(path, ["Q1"], Layout(not_reached=(".N",)))) == {"1": "1", "2": "r"}
+
+
 def test_fixed_width_fields_may_imply_decimals_and_blanks_may_be_omissions(tmp_path, sheet):
     (tmp_path / "scan.txt").write_text("00101250B1\n00200075\n")
     (tmp_path / "fields.csv").write_text("Name,Start,End,Decimals\nid,1,3\nw,4,8,2\nQ2,9,9\nQ1,10,10\n")

@@ -30,7 +30,7 @@ Named = tuple[str, Fit]
 
 
 def compare(*fits: Fit, strict: bool = True, nested: bool = False, **named_fits: Fit) -> pl.DataFrame:
-    """A row for each fit, in the order given, tested against the latest earlier one that it contains or is contained in.
+    """A row for each fit, in the order given, tested against the latest earlier one with which it is nested.
 
     `reference` names the distribution of `chisq`; `note` says why there is no test. Unnamed fits are m1, m2 and so on.
 

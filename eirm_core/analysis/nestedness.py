@@ -25,10 +25,7 @@ def lacking(small: Fit, large: Fit) -> str | None:
     for side, feature in ((sides.SLOPE, "free slopes"), (sides.GUESSING, "guessing")):
         if side in small.parameters["side"] and side not in large.parameters["side"]:
             return feature
-    if (
-        any(small.frozen.anchors.get(item) != row for item, row in large.frozen.anchors.items())
-        and small.frozen.anchors
-    ):
+    if any(small.frozen.anchors.get(item) != row for item, row in large.frozen.anchors.items()):
         return "other anchors"
     if levels := _levels(small) - _levels(large):
         return f"random effects over {min(levels)}"

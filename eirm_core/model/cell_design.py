@@ -1,6 +1,6 @@
 """The item side of a design: the terms of a formula as named columns on the logits of the cells."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,8 +8,6 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from eirm_core.data.dataset import Dataset
-from eirm_core.engine import Engine
 from eirm_core.errors import DesignError, FormulaError
 from eirm_core.formula.encoding import CodedTerm, Columns, Encoding, Part, code
 from eirm_core.formula.terms import INTERCEPT, Factor, RandomTerm, Term
@@ -17,7 +15,7 @@ from eirm_core.model.cells import Cells
 from eirm_core.model.grouping import Units
 from eirm_core.model.item_models import ItemModels
 from eirm_core.model.placement import DIMENSION, STEP, Placement, variables_of
-from eirm_core.model.responses import ITEM_ROW, ResponseReader, survey
+from eirm_core.model.responses import ITEM_ROW, ResponseReader, Survey
 
 Parts = tuple[Part, ...]
 
@@ -51,13 +49,12 @@ class CellDesign:
 
     def __init__(
         self,
-        dataset: Dataset,
         placement: Placement,
         models: ItemModels,
         reader: ResponseReader,
         dimensions: Sequence[RandomTerm],
         encoding: Encoding,
-        engine: Engine,
+        survey: Callable[[set[str], frozenset[str]], Survey],
     ) -> None:
         self.placement, self.reader, self.encoding = placement, reader, encoding
         random = [*dimensions, *placement.on_cells]
@@ -66,9 +63,9 @@ class CellDesign:
         by = {name for effects in random for name in effects.by} - {placement.id}
         discrete = placement.discrete_variables | by
         in_trait = (f for term in placement.fixed if term.in_trait for f in term.factors if not placement.on_persons(f))
-        variables = {name for used in (*self._terms, *in_trait) for name in used.variables} | discrete
+        variables = set(discrete).union(*(term.variables for term in self._terms), *(f.variables for f in in_trait))
         variables |= variables_of(placement.slopes) | variables_of(placement.guessing)
-        self.survey = survey(dataset, reader, variables, discrete, engine)
+        self.survey = survey(variables, discrete)
         keys = (
             self.survey.cells.values if self.survey.cells else pl.DataFrame({ITEM_ROW: np.arange(reader.items.height)})
         )
@@ -93,6 +90,8 @@ class CellDesign:
 
     def learn(self, factor: Factor, rows: pl.DataFrame | None = None) -> None:
         """Levels come from the cells. A transform of a number learns from the responses, as it does in lme4."""
+        if self.survey.is_given:
+            return
         frame = self.predictors.filter(self.step > 0) if rows is None else rows
         if DIMENSION in factor.variables - set(frame.columns):
             raise FormulaError(f"'{DIMENSION}' has a meaning only in the formula for slopes.")

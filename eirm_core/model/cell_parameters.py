@@ -76,7 +76,7 @@ class CellParameters:
             self._defer(random, blocks, frame, places)
 
     def _steps(self) -> None:
-        """Unless the formula names them: steps of each item's own if it has its own difficulty, and else shared ones."""
+        """Unless the formula names them: an item's own if it has its own difficulty, and else shared ones."""
         placement, models = self.design.placement, self.design.models
         if placement.names_steps:
             return
@@ -182,6 +182,14 @@ class CellParameters:
             (random, names, frame, places, sparse.hstack([block.matrix for block in blocks], format="csr"))
         )
 
+    def _units(self, random: RandomTerm, frame: pl.DataFrame) -> Units:
+        units = Units.of(frame, random.by)
+        if len(units) == 1:
+            raise DesignError(
+                f"{':'.join(random.by)} has one value only, so it has no variance. Remove its random term."
+            )
+        return units
+
     def _effects(
         self,
         random: RandomTerm,
@@ -190,11 +198,7 @@ class CellParameters:
         places: np.ndarray,
         matrix: sparse.csr_array,
     ) -> Effects:
-        units = Units.of(frame, random.by)
-        if len(units) == 1:
-            raise DesignError(
-                f"{':'.join(random.by)} has one value only, so it has no variance. Remove its random term."
-            )
+        units = self._units(random, frame)
         unit, entries = units.index(frame), matrix.tocoo()
         index = add_effects(self.register, random, terms, units)
         self.register.link(places[entries.row], index[unit[entries.row], entries.col], entries.data)

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
 
 from eirm_core.data.dataset import Dataset
 from eirm_core.engine import Engine
-from eirm_core.errors import DesignError, FormulaError
+from eirm_core.errors import DesignError, FormulaError, listed
 from eirm_core.formula.encoding import CodedTerm, Encoding
 from eirm_core.formula.terms import RandomTerm, Term
 from eirm_core.model import grouping
@@ -17,7 +18,7 @@ from eirm_core.model.grouping import Key, Units
 from eirm_core.model.item_models import ItemModels
 from eirm_core.model.person_design import Grouping, PersonDesign, Strata, TraitTerm, dense
 from eirm_core.model.placement import place, require_columns
-from eirm_core.model.responses import ResponseReader
+from eirm_core.model.responses import ResponseReader, survey
 from eirm_core.model.specification import Specification
 
 MAX_STRATA = 2_000
@@ -32,13 +33,14 @@ class Design:
     """
 
     def __init__(self, dataset: Dataset, spec: Specification, in_use: np.ndarray, engine: Engine) -> None:
-        self.spec, self.placement, self.encoding = spec, place(dataset, spec), Encoding()
+        self.spec = spec
+        self.placement, self.encoding = self._vocabulary(dataset)
         placement = self.placement
         self.reader = ResponseReader.of(dataset, spec.missing, in_use)
         self.models = ItemModels.of(self.reader.items, spec)
         self.persons_frame = self._read_persons(dataset)
         strata, dimensions = self._strata()
-        self.on_items = CellDesign(dataset, placement, self.models, self.reader, dimensions, self.encoding, engine)
+        self.on_items = self._cell_design(dataset, dimensions, engine)
         fixed = [*self._code(placement.formula.fixed), *self._code(placement.fixed[len(placement.formula.fixed) :])]
         self.on_cells = [(random, self._code(random.terms)) for random in placement.on_cells]
         by_person = [(random, self._code(random.terms)) for random in dimensions]
@@ -60,6 +62,13 @@ class Design:
 
     def is_offset(self, term: Term) -> bool:
         return len(term.factors) == 1 and term.factors[0] in self.placement.formula.offsets
+
+    def _vocabulary(self, dataset: Dataset) -> tuple[Placement, Encoding]:
+        return place(dataset, self.spec), Encoding()
+
+    def _cell_design(self, dataset: Dataset, dimensions: Sequence[RandomTerm], engine: Engine) -> CellDesign:
+        surveying = partial(survey, dataset, self.reader, engine=engine)
+        return CellDesign(self.placement, self.models, self.reader, dimensions, self.encoding, surveying)
 
     def _read_persons(self, dataset: Dataset) -> pl.DataFrame:
         spec, formula = self.spec, self.placement.formula
@@ -86,11 +95,11 @@ class Design:
             units = Units.of(self.persons_frame, [spec.group], placement.id)
             if len(units) > MAX_STRATA:
                 raise DesignError(
-                    f"'{spec.group}' has {len(units):,} groups, and the limit is {MAX_STRATA:,}. Use (1 | {spec.group})."
+                    f"'{spec.group}' has {len(units):,} groups; the limit is {MAX_STRATA:,}. Use (1 | {spec.group})."
                 )
             if spec.reference is not None and str(spec.reference) not in units.labels:
                 raise DesignError(
-                    f"The reference '{spec.reference}' is not a value of '{spec.group}': {', '.join(units.labels[:30])}."
+                    f"The reference '{spec.reference}' is not a value of '{spec.group}': {listed(units.labels, 30)}."
                 )
             reference = 0 if spec.reference is None else units.labels.index(str(spec.reference))
             return Strata(tuple(units.labels), reference, units), placement.dimensions
@@ -151,7 +160,7 @@ class Design:
         key = grouping.partition_key(dataset, spec, levels)
         if not grouping.is_whole(dataset, key):
             raise DesignError(
-                f"The dataset splits units of {':'.join(key)} between partitions. Ingest it with the cluster {list(key)}."
+                f"The dataset splits {':'.join(key)} between partitions. Ingest it with the cluster {list(key)}."
             )
         if spec.school_weight and not levels:
             raise DesignError("A school weight needs a school effect, such as (1 | school), in the formula.")
@@ -171,7 +180,7 @@ class Design:
         )
         if design.n_given > MAX_REGRESSORS:
             raise DesignError(
-                f"The person side has {design.n_given:,} predictors and crossed effects, and the limit is {MAX_REGRESSORS:,}."
+                f"Persons have {design.n_given:,} predictors and crossed effects; the limit is {MAX_REGRESSORS:,}."
             )
         return replace(design, centre=self._centre(regressors)) if regressors else design
 

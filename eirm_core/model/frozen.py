@@ -10,12 +10,12 @@ from eirm_core.data.dataset import Dataset
 from eirm_core.data.items import RULE_COLUMNS
 from eirm_core.data.layout import Layout, Thresholds, Trailing
 from eirm_core.model.model import Model
-from eirm_core.model.placement import variables_of
+from eirm_core.model.placement import DIMENSION, STEP, variables_of
 
 
 @dataclass(frozen=True)
 class Spread:
-    """Effects that vary over the units of `level`: `factor` @ a standard normal. Effect r moves theta along directions[r]."""
+    """The effects of a unit of `level` are `factor` @ a standard normal. Effect r moves theta along directions[r]."""
 
     level: str
     terms: list[str]
@@ -25,7 +25,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Frozen:
-    """The weights of the cells' terms and the units' effects are not here: they are looked up by name in the fit's tables.
+    """The weights of the cells' terms and the units' effects are looked up by name in the fit's tables.
 
     items            : the calibrated items, with their scoring rules and the properties that the formulas use
     left_out         : items that were listed but not calibrated
@@ -79,7 +79,7 @@ class Frozen:
             encoding=design.encoding.to_json(),
             anchors=model.anchors.rows if model.anchors else {},
             person_variables=sorted(used & placement.person_variables),
-            item_variables=sorted((used | {"item"}) & placement.item_variables),
+            item_variables=sorted((used | {"item", STEP, DIMENSION}) & placement.item_variables),
             response_variables=sorted(used & set(dataset.response_columns)),
             continuous=sorted(design.on_items.survey.continuous),
             dimensions=list(design.loadings.names),
@@ -99,7 +99,7 @@ class Frozen:
         )
 
     def read_by(self, layout: Layout) -> "Frozen":
-        """Keeps the codes of a layout. Its decisions are already written into `items`, and its files are that year's."""
+        """Keeps a layout's codes. Its decisions are already written into `items`, and its files are that year's."""
         labels, cluster = layout.labels or self.layout.labels, self.layout.cluster
         lasting = replace(layout, labels=labels, cluster=cluster, decisions=(), background=(), fields=None, sheet=None)
         return replace(self, layout=replace(lasting, encoding=None))

@@ -1,10 +1,10 @@
 """Which side of the model each term of a formula belongs to, judged by where its variables live."""
 
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 
 from eirm_core.data.dataset import Dataset
 from eirm_core.errors import FormulaError
+from eirm_core.formula.expression import did_you_mean
 from eirm_core.formula.parse import parse
 from eirm_core.formula.terms import Factor, Formula, RandomTerm, Term
 from eirm_core.model.specification import Specification
@@ -60,40 +60,39 @@ class Placement:
 
 
 def place(dataset: Dataset, spec: Specification) -> Placement:
-    by_person = RandomTerm((Term(()),), (dataset.id,), True)
-    formula = parse(spec.formula) if spec.formula else Formula(None, (ITEM,), (), (by_person,))
-    slopes, guessing = (parse(text) if text else None for text in (spec.slopes, spec.guessing))
     persons, varying = frozenset(dataset.person_columns), frozenset(dataset.response_columns)
     items = (frozenset(dataset.items.columns) | {STEP, DIMENSION}) - persons - varying
+    return place_among(spec, dataset.id, persons, items, varying)
+
+
+def place_among(
+    spec: Specification, id: str, persons: frozenset[str], items: frozenset[str], varying: frozenset[str]
+) -> Placement:
+    by_person = RandomTerm((Term(()),), (id,), True)
+    formula = parse(spec.formula) if spec.formula else Formula(None, (ITEM,), (), (by_person,))
+    slopes, guessing = (parse(text) if text else None for text in (spec.slopes, spec.guessing))
     for part in (formula, slopes, guessing):
         require_columns(variables_of(part), persons | varying | items, "The formula")
-    dimensions = tuple(_over_persons(term, dataset.id, persons) for term in formula.random if dataset.id in term.by)
-    own_loadings = {frozenset(term.factors) for random in dimensions for term in random.terms} | {frozenset()}
+    dimensions = tuple(_over_persons(term, id, persons) for term in formula.random if id in term.by)
+    own_loadings = {frozenset(term.factors) for random in (by_person, *dimensions) for term in random.terms}
 
     def adds_to_theta(random: RandomTerm) -> bool:
         rest = ({factor for factor in term.factors if not factor.variables <= persons} for term in random.terms)
         return set(random.by) <= persons and all(factors in own_loadings for factors in rest)
 
-    others = [term for term in formula.random if dataset.id not in term.by]
+    others = [term for term in formula.random if id not in term.by]
     groupings = tuple(term for term in others if adds_to_theta(term))
     on_cells = tuple(term for term in others if not adds_to_theta(term))
-    return Placement(dataset.id, persons, items, formula, slopes, guessing, dimensions, groupings, on_cells)
+    return Placement(id, persons, items, formula, slopes, guessing, dimensions, groupings, on_cells)
 
 
 def variables_of(formula: Formula | None) -> set[str]:
-    if formula is None:
-        return set()
-    terms = [*formula.fixed, *formula.offsets, *(term for random in formula.random for term in random.terms)]
-    return {name for term in terms for name in term.variables} | {
-        name for random in formula.random for name in random.by
-    }
+    return set(formula.variables) if formula else set()
 
 
 def require_columns(wanted: set[str], known: frozenset[str], who: str) -> None:
     for name in sorted(wanted - known):
-        spelling = {column.lower(): column for column in known}
-        close = get_close_matches(name.lower(), spelling, 1)
-        hint = f"Did you mean '{spelling[close[0]]}'?" if close else f"Known: {', '.join(sorted(known)[:30])}."
+        hint = did_you_mean(name, sorted(known))
         raise FormulaError(f"{who} names '{name}', which is not a column of the data or of the item table. {hint}")
 
 

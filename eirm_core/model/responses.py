@@ -60,11 +60,13 @@ class Survey:
     cells      : the distinct values of ITEM_ROW and the discrete variables; None where the cells are the items
     continuous : the variables that stay with the response
     sample     : responses with all the variables
+    is_given   : the encoding is that of an earlier fit, so nothing is learned from these responses
     """
 
     cells: Units | None
     continuous: frozenset[str]
     sample: pl.DataFrame
+    is_given: bool = False
 
 
 def survey(
@@ -111,5 +113,5 @@ def _limit(cells: pl.DataFrame) -> None:
     if cells.height > MAX_CELLS:
         names = ", ".join(name for name in cells.columns if name != ITEM_ROW)
         raise DesignError(
-            f"The items combine with {names} in over {MAX_CELLS:,} ways, which is the limit. Merge levels or drop a term."
+            f"The items combine with {names} in over {MAX_CELLS:,} ways, the limit. Merge levels or drop a term."
         )

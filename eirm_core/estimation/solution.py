@@ -55,21 +55,22 @@ class Solution:
 
     def persons(self, engine: Engine) -> tuple[Moments, np.ndarray]:
         """Theta for each person in the dataset's order, and whether they gave a response."""
-        parts = list(engine.sweep(partial(_of_persons, *self._task()), self.model.sources))
+        parts = list(engine.sweep(partial(_of_persons, *self.integration()), self.model.sources))
         return Moments.joined([moments for moments, _ in parts]), np.concatenate([responded for _, responded in parts])
 
     def levels(self, engine: Engine) -> list[tuple[Units, Moments]]:
         """The standardised effects of each nested level."""
         if not (levels := self.model.design.persons.levels):
             return []
-        parts = list(engine.sweep(partial(_of_levels, *self._task()), self.model.sources))
+        parts = list(engine.sweep(partial(_of_levels, *self.integration()), self.model.sources))
         found = []
         for depth, level in enumerate(levels):
             units = [Units.of(partition.persons(level.key), level.key).values for partition in self.dataset.partitions]
             found.append((Units(pl.concat(units)), Moments.joined([part[depth] for part in parts])))
         return found
 
-    def _task(self) -> tuple[Values, Integrand, tuple[Adaptive, ...]]:
+    def integration(self) -> tuple[Values, Integrand, tuple[Adaptive, ...]]:
+        """The values, the rule over persons and those over nested levels, for a sweep at the estimates."""
         rules = self.accuracy.rules(self.values, self.accuracy.test_information(self.values))
         return self.values, rules.integrand(self.model, self.values), rules.levels
 

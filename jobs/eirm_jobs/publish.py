@@ -44,9 +44,9 @@ def publish_run(draft: Path, runs: Path) -> Path:
 
 def publish_files(draft: Path, folder: Path, inputs: Collection[str] = ()) -> None:
     """Replaces what an earlier command published in the folder, and leaves all else there alone."""
-    names = sorted(file.name for file in draft.iterdir())
+    names = _files(draft)
     require_replaceable(names, folder, inputs)
-    outdated = _published(folder) - set(names) - _inputs_in(folder, inputs)
+    outdated = _published(folder) - set(names) - _within(folder, inputs)
     (draft / MANIFEST).write_text(json.dumps(names))
     _move([MANIFEST, *names], draft, folder)
     for name in outdated:
@@ -55,7 +55,7 @@ def publish_files(draft: Path, folder: Path, inputs: Collection[str] = ()) -> No
 
 def publish_new(draft: Path, folder: Path) -> None:
     """For files that users go on to edit: only an identical one is replaced."""
-    names = sorted(file.name for file in draft.iterdir())
+    names = _files(draft)
     _, different, _ = filecmp.cmpfiles(draft, folder, names, shallow=False)
     if different:
         raise _overwriting(folder / different[0])
@@ -63,7 +63,7 @@ def publish_new(draft: Path, folder: Path) -> None:
 
 
 def require_replaceable(names: Iterable[str], folder: Path, inputs: Collection[str] = ()) -> None:
-    replaceable = _published(folder) - _inputs_in(folder, inputs)
+    replaceable = _published(folder) - _within(folder, inputs)
     for name in names:
         if (folder / name).exists() and name not in replaceable:
             raise _overwriting(folder / name)
@@ -74,16 +74,21 @@ def _overwriting(file: Path) -> InputError:
 
 
 def _move(names: Iterable[str], draft: Path, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
     for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (draft / name).replace(folder / name)
+
+
+def _files(folder: Path) -> list[str]:
+    return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
 
 
 def _published(folder: Path) -> set[str]:
     manifest = folder / MANIFEST
-    return {Path(name).name for name in json.loads(manifest.read_text())} if manifest.exists() else set()
+    return _within(folder, [folder / name for name in json.loads(manifest.read_text())]) if manifest.exists() else set()
 
 
-def _inputs_in(folder: Path, inputs: Collection[str]) -> set[str]:
-    files = (Path(place).resolve() for place in inputs)
-    return {file.name for file in files if file.parent == folder.resolve()}
+def _within(folder: Path, paths: Iterable[str | Path]) -> set[str]:
+    """Those of the paths that lie in the folder, relative to it."""
+    folder, files = folder.resolve(), (Path(place).expanduser().resolve() for place in paths)
+    return {file.relative_to(folder).as_posix() for file in files if file.is_relative_to(folder)}

@@ -1,5 +1,6 @@
 """The `eirm` command. Each subcommand has a module in `commands`, which imports what is heavy only when it runs."""
 
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -26,6 +27,7 @@ for command in (run, fit, check, init, simulate, dashboard):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 2 for a mistake in the input and 3 for a fit that did not converge."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts and servers are cleared away.
     try:
         app(arguments, prog_name="eirm")
     except (InputError, NotConverged) as error:

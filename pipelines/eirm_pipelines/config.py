@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
 
 from eirm_core.data import storage
 from eirm_core.data.layout import Layout
+from eirm_core.formula.parse import parse
 from eirm_core.model.specification import Specification
 from eirm_jobs.engines import EngineName, SparkOptions
 from eirm_pipelines.errors import ConfigurationError
@@ -21,6 +23,12 @@ class Model(Specification):
     name: str
     anchors: str | None = None
     kind: Kind | None = None
+
+    def __post_init__(self) -> None:
+        """Parses the formulas now, so that a mistake in one is reported with its line."""
+        super().__post_init__()
+        for formula in filter(None, (self.formula, self.slopes, self.guessing)):
+            parse(formula)
 
     @property
     def specification(self) -> Specification:
@@ -60,6 +68,20 @@ class Cycle:
         """Holds one folder for each run."""
         return Path(self.work, "results", folder_name(self.programme), folder_name(self.cycle))
 
+    @property
+    def dataset_store(self) -> str:
+        return self.datasets or storage.join(self.work, "datasets")
+
+    def layouts(self) -> dict[Layout, list[Model]]:
+        """One layout serves all the models of one response column, so that the input is read once."""
+        by_response: dict[str | None, list[Model]] = {}
+        for model in self.models:
+            by_response.setdefault(model.layout(self.layout.id, self.layout).response, []).append(model)
+        return {
+            reduce(lambda layout, model: model.layout(layout.id, layout), models, self.layout): models
+            for models in by_response.values()
+        }
+
     def record(self) -> dict[str, Any]:
         """The settings that decide the results. Spark's settings may hold credentials, and stay out."""
         settings = asdict(self.with_inputs(storage.display))
@@ -92,8 +114,9 @@ def read_cycle(path: Path) -> Cycle:
         local = storage.local_path(place)
         return str(path.absolute().parent / local) if local else place
 
-    datasets = locate(cycle.datasets or storage.join(cycle.work, "datasets"))
-    return replace(cycle.with_inputs(locate), work=locate(cycle.work), datasets=datasets)
+    return replace(
+        cycle.with_inputs(locate), work=locate(cycle.work), datasets=cycle.datasets and locate(cycle.datasets)
+    )
 
 
 def require_inputs(cycle: Cycle, path: Path) -> None:

@@ -1,7 +1,6 @@
 """Serving MLflow's pages for a store."""
 
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -26,7 +25,6 @@ def serve(store: Store, port: int) -> Iterator[str]:
             f"No runs are tracked in {store.work}. Run a cycle first, then name it: 'eirm dashboard CYCLE.yaml'."
         )
     port = free_port(port)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _server(store, port) as server, suppress(KeyboardInterrupt):
         with activity("Starting MLflow"):
             if not wait_for_port(port, server):

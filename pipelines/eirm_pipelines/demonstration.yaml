@@ -21,4 +21,4 @@ models:
   # At equal ability, are items that are set in sport easier for boys?
   - name: sport-context
     model: 2pl
-    formula: ~ 0 + item + gender + gender:context + (1 | student)
+    formula: ~ 0 + item + gender + as.numeric(gender == "boy" & context == "sport") + (1 | student)

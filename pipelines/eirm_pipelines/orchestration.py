@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from eirm_pipelines.terminal import activity
 
@@ -38,7 +39,7 @@ def _temporary_server(home: Path) -> Iterator[None]:
     password = f"eirm:{secrets.token_hex(16)}"
     settings: dict[Any, object] = {
         "home": home,
-        "server.database.connection_url": f"sqlite+aiosqlite:///{home / 'prefect.db'}",
+        "server.database.connection_url": f"sqlite+aiosqlite:///{quote(home.as_posix(), safe='/: ')}/prefect.db",
         "server.api.auth_string": password,
         "api.auth_string": password,
         "server.ephemeral.startup_timeout_seconds": 180,

@@ -1,19 +1,29 @@
 """What a command shows while it works, and when it is done."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 if TYPE_CHECKING:
+    from eirm_core.checks.check import Findings
     from eirm_core.estimation.calibrate import Step
     from eirm_core.results.fit import Fit
 
 FINAL_GAP = 1e-6
 MOST_NOTES = 5
+
+
+def announce_compiling() -> None:
+    from eirm_core.kernels import compiled
+
+    if not compiled():
+        _console().print("Compiling the kernels. This happens once.")
 
 
 @contextmanager
@@ -26,16 +36,13 @@ def activity(description: str) -> Iterator[None]:
 @contextmanager
 def fitting(name: str) -> Iterator[Callable[["Step"], None]]:
     """The gap to the optimum shrinks by about a constant factor each pass, so its logarithm drives the bar."""
-    from eirm_core.kernels import compiled
-
-    if not compiled():
-        _console().print("Compiling the kernels. This happens once.")
     with _progress() as progress:
         bar = progress.add_task(f"Fitting {name}", total=None, detail="")
         digits_left: list[float] = []
 
         def advance(step: "Step") -> None:
-            progress.update(bar, detail=f"pass {step.number}, deviance {step.deviance:,.2f}")
+            if math.isfinite(step.deviance):
+                progress.update(bar, detail=f"pass {step.number}, deviance {step.deviance:,.2f}")
             if step.gap is not None and math.isfinite(step.gap):
                 digits_left.append(1 + math.log10(max(step.gap / FINAL_GAP, 1)))
                 progress.update(bar, total=digits_left[0], completed=digits_left[0] - min(digits_left))
@@ -43,7 +50,14 @@ def fitting(name: str) -> Iterator[Callable[["Step"], None]]:
         yield advance
 
 
-def describe(name: str, fit: "Fit") -> str:
+def summarise(fits: Mapping[str, "Fit"], findings: Sequence["Findings"], checks: Path) -> None:
+    if warnings := Counter(warning.kind for found in findings for warning in found.warnings):
+        print(f"Warnings: {', '.join(f'{kind} ({n:,})' for kind, n in warnings.items())}. See {checks}.")
+    for name, fit in fits.items():
+        print(_describe(name, fit))
+
+
+def _describe(name: str, fit: "Fit") -> str:
     outcome = "converged" if fit.converged else "DID NOT CONVERGE"
     notes = list(fit.notes[:MOST_NOTES])
     if len(fit.notes) > MOST_NOTES:

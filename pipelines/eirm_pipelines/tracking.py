@@ -21,6 +21,7 @@ from eirm_pipelines.store import Store
 
 if TYPE_CHECKING:
     from eirm_core.results.fit import Fit
+    from eirm_pipelines.config import Kind
 
 # MLflow draws a chart for each metric. Longer tables are complete in the artifacts.
 MOST_VARIANCES = 100
@@ -32,8 +33,9 @@ class Run:
     experiment: str
     id: str
 
-    def nested(self, name: str, **tags: str) -> AbstractContextManager["Run"]:
-        return _run(self.client, self.experiment, name, {"mlflow.parentRunId": self.id, **tags})
+    def nested(self, name: str, failed: bool = False, **tags: str) -> AbstractContextManager["Run"]:
+        tags = {"mlflow.parentRunId": self.id, "eirm.version": version("eirm"), **tags}
+        return _run(self.client, self.experiment, name, tags, "FAILED" if failed else "FINISHED")
 
     def log_settings(self, settings: Mapping[str, Any]) -> None:
         self.client.log_batch(self.id, params=[Param(name, text) for name, text in _flatten(settings)])
@@ -75,6 +77,14 @@ def open_client(store: Store) -> MlflowClient:
     return MlflowClient(store.uri, store.uri)
 
 
+def kind_of(fit: "Fit") -> "Kind":
+    """DIF if items differ between persons, by a fixed term or a random one such as (1 | item:country)."""
+    groupings = [level.split(":") for level in fit.effects["level"].unique()]
+    if "person-by-item" in fit.parameters["side"] or any("item" in names and len(names) > 1 for names in groupings):
+        return "DIF"
+    return "multilevel" if fit.intraclass_correlations.height else "calibration"
+
+
 def metric_names(prefix: str, terms: Iterable[str]) -> list[str]:
     """MLflow allows few signs in a name. Terms that differ only in the others are told apart by a number."""
     names: list[str] = []
@@ -85,7 +95,9 @@ def metric_names(prefix: str, terms: Iterable[str]) -> list[str]:
 
 
 @contextmanager
-def _run(client: MlflowClient, experiment: str, name: str, tags: dict[str, str]) -> Iterator[Run]:
+def _run(
+    client: MlflowClient, experiment: str, name: str, tags: dict[str, str], ending: str = "FINISHED"
+) -> Iterator[Run]:
     run = Run(client, experiment, client.create_run(experiment, run_name=name, tags=tags).info.run_id)
     try:
         yield run
@@ -94,7 +106,7 @@ def _run(client: MlflowClient, experiment: str, name: str, tags: dict[str, str])
         run.log_tags(error=type(error).__name__)
         client.set_terminated(run.id, "FAILED" if isinstance(error, Exception) else "KILLED")
         raise
-    client.set_terminated(run.id)
+    client.set_terminated(run.id, ending)
 
 
 def _experiment(client: MlflowClient, store: Store, programme: str) -> str:

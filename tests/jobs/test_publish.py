@@ -37,6 +37,14 @@ def test_new_results_replace_all_the_old_ones_and_nothing_else(tmp_path):
     assert content(tmp_path) == {"notes.txt": "mine", "items.csv": "new"}
 
 
+def test_a_manifest_from_elsewhere_removes_nothing_outside_its_folder(tmp_path):
+    publish(publish_files, tmp_path / "out", {"a": "1"})
+    (tmp_path / "out" / MANIFEST).write_text('["a", "../mine"]')
+    (tmp_path / "mine").touch()
+    publish(publish_files, tmp_path / "out", {"a": "2"})
+    assert (tmp_path / "mine").exists()
+
+
 def test_a_file_that_we_did_not_write_is_not_overwritten(tmp_path):
     (tmp_path / "items.csv").write_text("mine")
     with pytest.raises(InputError, match=r"would overwrite .*items\.csv"):

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
+from command_line import EIRM
+from datasets import VERBAL
 from eirm_core.errors import DataError, InputError
-from spark_cluster import connect_server, shared_session
+from spark_cluster import connect_server, require_spark, shared_session
 
 
 @pytest.fixture
@@ -91,3 +93,14 @@ def test_the_same_engine_runs_quietly_over_spark_connect(tmp_path):
         assert (done.stdout, done.stderr) == ("0 0 1 3 6\n", "")
         assert list(tmp_path.rglob("blockmgr-*"))
         assert not list(tmp_path.rglob("eirm-*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("master", ["sprak", "local[x]"])
+def test_a_master_that_spark_refuses_is_a_mistake_in_the_input(tmp_path, master):
+    require_spark()
+    command = [EIRM, "fit", VERBAL / "responses_wide.csv", "--master", master, "--out", tmp_path / "out"]
+    refused = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"SPARK_LOCAL_IP": "127.0.0.1"})
+    assert refused.returncode == 2
+    assert "Spark did not start" in refused.stderr and "Master" in refused.stderr
+    assert not list(tmp_path.iterdir())

@@ -100,6 +100,8 @@ def test_paths_are_relative_to_the_file(read, tmp_path):
         (BASE + "engine: sprak\n", "line 9: 'engine' cannot be 'sprak'. It should be 'auto', 'local' or 'spark'."),
         (BASE + "    nodes: many\n", "line 9: 'models.nodes' cannot be 'many'. It should be a valid integer"),
         (BASE + "  - model: 2pl\n", "line 9: 'models.name' is missing or empty. Add it."),
+        (BASE + "    formula: ~ item + (1 | id\n", "line 8: "),
+        (BASE + "    nodes: 0\n", "line 8: `nodes` must be a whole number"),
         (BASE + "  - 2pl\n", "line 9: 'models' needs settings of its own"),
         (BASE + "  - name: Main\n", "The models 'main' and 'Main' would share a folder."),
         (BASE.replace("  - name", "  name"), "line 7: 'models' needs a list."),

@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkException
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
+from eirm_core.errors import InputError
 from eirm_jobs.engines import SparkOptions, submitted
 
 EVERYWHERE = {
@@ -59,7 +62,18 @@ def _launch(options: SparkOptions, log: Path) -> SparkSession:
         os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     conf = SparkConf().setAll(list((settings | options.settings).items()))
     log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("a") as output:
-        # PySpark keeps one JVM for the life of the process.
-        gateway = SparkContext._gateway or launch_gateway(conf, {"stdout": output, "stderr": output})
-    return SparkSession(SparkContext(conf=conf, gateway=gateway))
+    with log.open("w") as output:
+        try:
+            # PySpark keeps one JVM for the life of the process.
+            gateway = SparkContext._gateway or launch_gateway(conf, {"stdout": output, "stderr": output})
+            return SparkSession(SparkContext(conf=conf, gateway=gateway))
+        except (PySparkException, Py4JError) as error:
+            cause = getattr(error, "java_exception", None) or _last_words(log)
+            raise InputError(
+                f"Spark did not start. Check its master and settings, and Java's version.\n{cause}"
+            ) from None
+
+
+def _last_words(log: Path) -> str:
+    lines = log.read_text(errors="replace").splitlines()
+    return "\n".join([line for line in lines if line and not line.startswith("\t")][-3:])  # Tabs mark stack frames.

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+# The specification's own list would bring Polars into `eirm --help`.
 Model = Literal["rasch", "2pl", "3pl", "pcm", "rsm", "gpcm", "grm", "sequential", "nominal"]
 
 
@@ -13,6 +14,9 @@ def fit(
     out: Annotated[Path, Option(help="The folder for the results.")],
     items: Annotated[str | None, Option(help="The item table.")] = None,
     id: Annotated[str, Option(help="The column that names a person.")] = "id",
+    label: Annotated[list[str] | None, Option(help="A response of long data; repeat it from the lowest up.")] = None,
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None,
+    encoding: Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")] = None,
     model: Annotated[
         Model,
         Option(
@@ -22,8 +26,11 @@ def fit(
     formula: Annotated[str | None, Option(help="As in lme4: '~ 0 + item + ses + (1 | id) + (1 | school)'.")] = None,
     slopes: Annotated[str | None, Option(help="A formula for the slopes; '~ 1' is one common slope.")] = None,
     guessing: Annotated[str | None, Option(help="A formula for guessing.")] = None,
+    slope_prior: Annotated[tuple[float, float] | None, Option(help="The mean and SD of a normal prior.")] = None,
+    guessing_prior: Annotated[tuple[float, float], Option(help="The shapes of a Beta prior.")] = (5.0, 17.0),
     link: Annotated[Literal["logit", "probit"], Option()] = "logit",
     factors: Annotated[int | None, Option(min=1, help="The number of exploratory factors.")] = None,
+    rotation: Annotated[Literal["varimax", "oblimin", "none"], Option()] = "oblimin",
     weight: Annotated[str | None, Option(help="The column of sampling weights.")] = None,
     school_weight: Annotated[str | None, Option(help="The column of the schools' own weights.")] = None,
     group: Annotated[str | None, Option(help="Each value of this column gets a mean and a variance.")] = None,
@@ -41,6 +48,7 @@ def fit(
     master: Annotated[str | None, Option(help="A Spark master URL, or a Spark Connect address.")] = None,
 ) -> None:
     """Fit one model, without Prefect or MLflow."""
+    from eirm_core.data.layout import Layout
     from eirm_core.model.specification import Specification
     from eirm_jobs.engines import SparkOptions
     from eirm_pipelines.single_fit import fit_and_publish
@@ -50,7 +58,10 @@ def fit(
         formula=formula,
         slopes=slopes,
         guessing=guessing,
+        slope_prior=slope_prior,
+        guessing_prior=guessing_prior,
         link=link,
+        rotation=rotation,
         factors=factors,
         weight=weight,
         school_weight=school_weight,
@@ -61,4 +72,5 @@ def fit(
         nodes=nodes,
         max_passes=max_passes,
     )
-    fit_and_publish(data, items, id, specification, anchors, engine, SparkOptions(master), out)
+    layout = specification.layout(id, Layout(labels=tuple(label or ()), sheet=sheet, encoding=encoding))
+    fit_and_publish(data, items, layout, specification, anchors, engine, SparkOptions(master), out)

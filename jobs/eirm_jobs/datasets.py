@@ -1,0 +1,35 @@
+"""From input files to the checked dataset that a model needs."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from importlib.metadata import version
+
+from eirm_core.data import storage
+from eirm_core.data.dataset import Dataset
+from eirm_core.data.layout import Layout
+from eirm_core.data.sources import input_hash
+from eirm_core.data.stored import is_dataset, open_dataset, reopen
+from eirm_core.engine import Engine
+from eirm_core.model.grouping import cluster_to_keep_whole
+from eirm_core.model.specification import Specification
+from eirm_jobs.ingest import ingest
+
+
+def stored_dataset(responses: Sequence[str], items: str | None, layout: Layout, store: str, engine: Engine) -> Dataset:
+    """Datasets are named by what they were made from, so unchanged files are ingested once and none is overwritten."""
+    if len(responses) == 1 and is_dataset(responses[0]):
+        return reopen(responses[0], layout)
+    origin = (version("eirm"), input_hash(responses, items, layout), responses, items, layout)
+    destination = storage.join(store, hashlib.sha256(repr(origin).encode()).hexdigest()[:20])
+    if is_dataset(destination):
+        return open_dataset(destination)
+    return ingest(list(responses), items, layout, destination, engine)
+
+
+def partitioned_for(
+    model: Specification, dataset: Dataset, layout: Layout, read: Callable[[Layout], Dataset]
+) -> Dataset:
+    """The same dataset, unless it splits the model's schools or clusters; then the input is read again."""
+    cluster = cluster_to_keep_whole(dataset, model)
+    return dataset if cluster is None else read(replace(layout, cluster=cluster))

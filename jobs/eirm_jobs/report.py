@@ -1,0 +1,33 @@
+"""The files that people read first: the report, and the table that compares a cycle's models."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from eirm_core.analysis.comparison import compare
+from eirm_core.checks.check import Findings
+from eirm_core.data.tables import write_csv
+from eirm_core.plots.report import report
+from eirm_core.results.fit import Fit
+
+REPORT = "report.html"
+COMPARISON = "comparison.csv"
+CHECKS = "checks"
+
+
+def write_report(folder: Path, title: str, fits: Mapping[str, Fit], findings: Sequence[Findings]) -> None:
+    for number, found in enumerate(findings, 1):
+        found.save(folder / (CHECKS if number == 1 else f"{CHECKS}-{number}"))
+    table = comparison(fits) if len(fits) > 1 else None
+    if table is not None:
+        write_csv(table, folder / COMPARISON)
+    (folder / REPORT).write_text(report(title, fits, findings, table), "utf-8")
+
+
+def comparison(fits: Mapping[str, Fit]) -> pl.DataFrame:
+    # In quotes, no name can be taken for an option of `compare`, and the notes read well.
+    quoted: dict[str, Any] = {f"'{name}'": fit for name, fit in fits.items()}
+    table = compare(strict=False, **quoted)
+    return table.with_columns(pl.col("model", "against").str.strip_prefix("'").str.strip_suffix("'"))

@@ -1,0 +1,121 @@
+"""A cycle as a Prefect flow: ingest, check, calibrate each model, report, track."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from prefect import flow, task
+from prefect.cache_policies import NO_CACHE
+from prefect.runtime import flow_run
+
+from eirm_core.checks.check import Findings, check
+from eirm_core.data.dataset import Dataset
+from eirm_core.data.layout import Layout
+from eirm_core.engine import Engine
+from eirm_core.errors import InputError
+from eirm_core.results.fit import Fit
+from eirm_jobs.calibrate import calibrate_into
+from eirm_jobs.datasets import partitioned_for, stored_dataset
+from eirm_jobs.engines import choose_engine, open_engine
+from eirm_jobs.publish import draft_for, publish_run
+from eirm_jobs.report import CHECKS, COMPARISON, REPORT, write_report
+from eirm_pipelines import terminal
+from eirm_pipelines.config import Cycle, Model, folder_name, read_cycle
+from eirm_pipelines.errors import NotConverged
+from eirm_pipelines.store import Store, experiment_page
+from eirm_pipelines.tracking import Run, cycle_run, kind_of
+
+SETTINGS = "cycle.json"
+
+# Steps hand each other engines and students' data, which Prefect must neither hash nor store.
+step = partial(task, cache_policy=NO_CACHE, persist_result=False)
+
+
+@flow(name="eirm-cycle")
+def run_cycle(configuration: str) -> str:
+    """Returns the folder of the results. They are published before they are tracked, so MLflow cannot lose them."""
+    cycle = read_cycle(Path(configuration))
+    store = Store(Path(cycle.work))
+    with cycle_run(store, cycle.programme, cycle.cycle) as run:
+        run.log_tags(engine=choose_engine(cycle.engine, cycle.spark), flow_run=str(flow_run.id))
+        run.log_settings({name: value for name, value in cycle.record().items() if name != "models"})
+        terminal.announce_compiling()
+        with draft_for(cycle.results) as draft:
+            fits, findings = _calibrate_all(cycle, draft)
+            report(cycle, draft, fits, findings)
+            results = publish_run(draft, cycle.results)
+        terminal.summarise(fits, findings, results / CHECKS)
+        print(f"Report: {results / REPORT}")
+        track(cycle, run, results, fits, findings[0].passed())
+        page = store.server and experiment_page(store.server, run.experiment)
+        print(f"MLflow: {page or shlex.join(['eirm', 'dashboard', configuration])}")
+        if failed := [name for name, fit in fits.items() if not fit.converged]:
+            raise NotConverged.of(failed)
+    return str(results)
+
+
+def _calibrate_all(cycle: Cycle, draft: Path) -> tuple[dict[str, Fit], list[Findings]]:
+    """All data are checked, and suited to their models, before the first fit starts."""
+    with open_engine(cycle.engine, cycle.spark, Path(cycle.work, "spark.log")) as engine:
+        read, findings, datasets = partial(ingest, cycle, engine), [], {}
+        for layout, models in cycle.layouts().items():
+            findings.append(check_data(read(layout), layout, models, engine))
+            for model in models:
+                with _naming(model):
+                    datasets[model.name] = partitioned_for(model, findings[-1].passed(), layout, read), layout
+        fits = {model.name: calibrate(model, *datasets[model.name], engine, draft) for model in cycle.models}
+    return fits, findings
+
+
+@contextmanager
+def _naming(model: Model) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Model '{model.name}': {error}") from error
+
+
+@step()
+def ingest(cycle: Cycle, engine: Engine, layout: Layout) -> Dataset:
+    with terminal.activity("Reading the responses"):
+        return stored_dataset(cycle.responses, cycle.items, layout, cycle.dataset_store, engine)
+
+
+@step(name="check")
+def check_data(dataset: Dataset, layout: Layout, models: Sequence[Model], engine: Engine) -> Findings:
+    with terminal.activity("Checking the responses"):
+        anchored = all(model.anchors for model in models)
+        findings = check(dataset, layout=layout, engine=engine, models=models, anchored=anchored)
+    findings.passed()
+    return findings
+
+
+@step(task_run_name="calibrate {model.name}")
+def calibrate(model: Model, dataset: Dataset, layout: Layout, engine: Engine, draft: Path) -> Fit:
+    folder = draft / "models" / folder_name(model.name)
+    with _naming(model), terminal.fitting(model.name) as progress:
+        fit = calibrate_into(folder, dataset, layout, model.specification, engine, model.anchors, progress)
+    return replace(fit, solution=None)  # Frees the model's memory for the next.
+
+
+@step()
+def report(cycle: Cycle, draft: Path, fits: Mapping[str, Fit], findings: Sequence[Findings]) -> None:
+    with terminal.activity("Writing the report"):
+        (draft / SETTINGS).write_text(json.dumps(cycle.record(), indent=1, ensure_ascii=False), "utf-8")
+        write_report(draft, cycle.title, fits, findings)
+
+
+@step()
+def track(cycle: Cycle, run: Run, results: Path, fits: Mapping[str, Fit], dataset: Dataset) -> None:
+    with terminal.activity("Recording in MLflow"):
+        run.log_tags(input_hash=str(dataset.input_hash), results=str(results))
+        run.log_files(*filter(Path.exists, (results / name for name in (REPORT, COMPARISON, SETTINGS))))
+        for model in cycle.models:
+            fit = fits[model.name]
+            tags = {"kind": model.kind or kind_of(fit), "cycle": cycle.cycle, "input_hash": str(dataset.input_hash)}
+            with run.nested(model.name, failed=not fit.converged, **tags) as nested:
+                nested.log_fit(fit)

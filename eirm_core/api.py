@@ -1,15 +1,17 @@
 """The front door: from frames or files to a fitted model."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from eirm_core.checks.check import check
 from eirm_core.data.dataset import Dataset, MissingRules
 from eirm_core.data.layout import Code, Layout
 from eirm_core.data.load import load
 from eirm_core.data.tables import read_table
 from eirm_core.engine import Engine, Threads
-from eirm_core.errors import DesignError
+from eirm_core.errors import DesignError, listed
 from eirm_core.estimation.calibrate import Step, calibrate
 from eirm_core.formula.parse import parse
 from eirm_core.model.grouping import cluster_to_keep_whole
@@ -89,10 +91,16 @@ def fit(
         max_passes=max_passes,
     )
     id = id or (layout.id if layout else _person_column(formula))
-    layout = replace(layout or Layout(), labels=tuple(labels)) if labels else layout
-    dataset = load_for(spec, data, items, spec.layout(id, layout))
+    layout, engine = spec.layout(id, layout), engine or Threads()
+    layout = replace(layout, labels=tuple(labels) or layout.labels)
     table = None if anchors is None else read_table(anchors)
-    return calibrate(dataset, spec, engine=engine or Threads(), anchors=table, progress=progress)
+    findings = check(load_for(spec, data, items, layout), None, layout, engine, [spec], anchored=table is not None)
+    dataset = findings.passed()
+    if kinds := list(dict.fromkeys(problem.kind for problem in findings.warnings)):
+        logging.getLogger("eirm").warning(
+            "The data deserve a look (%s); eirm_core.check has the details.", listed(kinds)
+        )
+    return calibrate(dataset, spec, engine=engine, anchors=table, progress=progress).with_source(data, layout)
 
 
 def load_for(spec: Specification, data: Any, items: Any, layout: Layout) -> Dataset:

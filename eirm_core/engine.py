@@ -39,7 +39,7 @@ class Threads:
     def __init__(self, workers: int | None = None) -> None:
         from numba import config
 
-        self._pool = ThreadPoolExecutor(workers or config.NUMBA_NUM_THREADS)
+        self._pool = ThreadPoolExecutor(workers or config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
         self._built: dict[str, Arrays] = {}
 
     def map(self, task: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Iterator[Result]:

@@ -1,5 +1,7 @@
 """Mistakes that a user can mend. Each message names the place and the remedy."""
 
+from collections.abc import Sequence
+
 
 class InputError(ValueError):
     """The command line shows these without a traceback, and exits with status 2."""
@@ -15,3 +17,7 @@ class FormulaError(InputError):
 
 class DesignError(InputError):
     """The model cannot be estimated from these data."""
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

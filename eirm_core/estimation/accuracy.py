@@ -123,7 +123,7 @@ class Accuracy:
         return Adaptive(d, min(int(FIRST_ADAPTIVE[d] * (1.7 if d == 1 else 1.45) ** fineness), most))
 
     def _choose_grid(self, values: Values, information: np.ndarray) -> Grid | None:
-        """None where the adaptive rule has to serve. A grid that is still good is kept, so that values stay comparable."""
+        """None where the adaptive rule has to serve. A grid that is still good is kept, to keep values comparable."""
         covariances, root = values.covariances, np.sqrt(information)
         narrowest = np.linalg.eigvalsh(covariances * np.outer(root, root)).min()
         if (

@@ -100,10 +100,8 @@ class AdaptivePersons:
     def _integrate(self, batch: Batch, nodes: Nodes) -> tuple[Posterior, list[np.ndarray]]:
         """Also each response's gradient in its cell's coefficients, for each kind (n, n_responses, coefficients)."""
         moments = nodes.standard.moments(nodes.scores, nodes.density, nodes.z)
-        moments = [
-            sum(parts)
-            for parts in zip(moments, *moving_nodes(nodes, moments, self.integrand.rule.tempering), strict=True)
-        ]
+        second, first = moving_nodes(nodes, moments, self.integrand.rule.tempering)
+        moments = [a + b + c for a, b, c in zip(moments, second, first, strict=True)]
         prior_mean, factor, root = nodes.affine[:, 1:, 0], nodes.affine[:, 1:, 1:], nodes.root
         z_mean = nodes.z @ nodes.density[..., None]
         centred = nodes.z - z_mean

@@ -48,7 +48,7 @@ class Batch:
         return replace(self, kinds=tuple(replace(padded, rows=padded.rows @ affine) for padded in self.kinds))
 
     def evaluate(self, z: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """At nodes (n, d, n_nodes): the log joint density with a standard normal, and each response's gradient in eta."""
+        """At nodes (n, d, n_nodes): the log joint density, with a standard normal prior, and the gradients in eta."""
         features = _features(z)
         log_joint, scores = -(z**2).sum(1) / 2, []
         for padded in self.kinds:

@@ -1,5 +1,6 @@
 """specification + dataset -> model -> objective -> optimum -> fit."""
 
+import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,6 +18,7 @@ from eirm_core.model.model import build_model
 from eirm_core.model.specification import Specification
 from eirm_core.results.assemble import assemble
 from eirm_core.results.fit import Fit
+from eirm_core.results.notes import unidentified
 
 __all__ = ["Step", "calibrate"]
 
@@ -35,6 +37,8 @@ def calibrate(
     with ExitStack() as serial:
         serial.enter_context(serial_blas())
         model = build_model(dataset, spec, anchors, engine)
+        for note in unidentified(model):
+            logging.getLogger("eirm").warning(note)
         if len(model.parameters) > MANY_PARAMETERS:
             serial.close()
         objective = Objective(model, engine, progress)

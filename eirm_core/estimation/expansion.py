@@ -56,7 +56,8 @@ def score_terms(
             kernels.orthonormal(marginal, window.start, nodes[window], weighted[-1][1], recurrence)
         columns, cell_score = _cell_scores(shard, table, batch, weighted, basis, given)
         residual = posterior.mean[batch] - prior_mean[batch]
-        population = prior.scores(*_residual_terms(quadratic, residual, recurrences), persons)
+        constant, linear, square = _residual_terms(quadratic, residual, recurrences)
+        population = prior.scores(constant, linear, square, persons)
         root = _root(prior, persons, factors, recurrences, basis) if n_dimensions > 1 else None
         yield ScoreTerms(persons, columns, cell_score, *population, root)
 
@@ -65,7 +66,7 @@ def _batches(booklet: np.ndarray) -> Iterator[slice]:
     """A batch ends with its booklet, unless that leaves it too small to repay the calls."""
     start, ends = 0, np.append(np.flatnonzero(np.diff(booklet)) + 1, len(booklet))
     while start < len(booklet):
-        end = ends[min(np.searchsorted(ends, start + BATCH // 4), len(ends) - 1)]
+        end = ends[min(int(np.searchsorted(ends, start + BATCH // 4)), len(ends) - 1)]
         size = math.ceil((end - start) / math.ceil((end - start) / BATCH))
         yield slice(start, start := start + size)
 

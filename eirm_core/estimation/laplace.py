@@ -166,11 +166,11 @@ def maximise_laplace(objective: Objective) -> tuple[Optimum, SharedPosterior]:
             surrogate.tilt = _determinant_slope(objective, surrogate) / 2
         target, gap = surrogate.maximum()
         objective.gap = gap
-        if gap < 10 * GAP or not (moved := _search(objective, surrogate, target)):
+        if gap < GAP or not (moved := _search(objective, surrogate, target)):
             break
         surrogate = moved
     point, posterior = Surrogate(shared, objective.resolved(surrogate.point), surrogate.tilt).summary()
-    return Optimum(point, gap < 10 * GAP, joint.integration_error), posterior
+    return Optimum(point, gap < GAP, joint.integration_error), posterior
 
 
 def _search(objective: Objective, surrogate: Surrogate, target: np.ndarray) -> Surrogate | None:

@@ -19,7 +19,7 @@ from eirm_core.model.model import Model
 from eirm_core.model.parameters import ParameterMap
 from eirm_core.model.register import PERSON, VARIANCE
 
-GAP = 1e-6  # of deviance still to gain: the estimates are then within a thousandth of a standard error
+GAP = 1e-5  # of deviance still to gain: the estimates are then within 0.003 standard errors
 CONFIRM_AT = 0.05
 MEMORY = 30
 RUNAWAY = 30.0  # logits to a standard deviation of theta
@@ -38,7 +38,7 @@ class Optimum:
 
 
 class Optimiser:
-    """`shrinkage` (n_parameters,) are the precisions of normal priors around zero, for effects that are not yet integrated."""
+    """`shrinkage` (n_parameters,) are precisions of normal priors around zero, for effects not yet integrated."""
 
     def __init__(self, objective: Objective, shrinkage: np.ndarray | None = None) -> None:
         self.objective, self.shrinkage = objective, shrinkage
@@ -57,12 +57,15 @@ class Optimiser:
             self.gaps.append(gap)
             if gap < CONFIRM_AT and not self._is_confirmed(point):
                 point = self._evaluate(point.x)
-            elif (point.information.size and gap < 10 * GAP) or (roughly and gap < CONFIRM_AT):
-                return Optimum(self.objective.resolved(point), True, self.integration_error)
-            elif gap < GAP or self._is_slow(point):
+            elif roughly and gap < CONFIRM_AT:
+                return Optimum(point, True, self.integration_error)
+            elif point.information.size and gap < GAP:  # one more Newton step needs no pass
+                point = replace(self.objective.resolved(point), x=point.x + step)
+                return Optimum(point, True, self.integration_error)
+            elif gap < GAP / 10 or self._is_slow(point):
                 point = self._inform(point)
             elif moved := self._search(point, step):
-                point = moved
+                point = self._adopt(moved) if moved.information.size else moved
             elif point.information.size:
                 break
             else:
@@ -80,10 +83,8 @@ class Optimiser:
         return replace(point, information=point.information + bend) if point.information.size else point
 
     def _passes_left(self) -> bool:
-        return (
-            sum(step.purpose != "difference" for step in self.objective.steps)
-            < self.objective.model.design.spec.max_passes
-        )
+        spent = sum(step.purpose != "difference" for step in self.objective.steps)
+        return spent < self.objective.model.design.spec.max_passes
 
     def _direction(self, point: Point) -> np.ndarray:
         direction, sizes = point.gradient.copy(), []
@@ -98,8 +99,9 @@ class Optimiser:
     def _search(self, point: Point, step: np.ndarray) -> Point | None:
         """Shorten the step until the penalised likelihood rises."""
         step = shortened(self.objective.model.parameters, point.x, step)
-        for _ in range(12):
-            trial, slope = self._evaluate(point.x + step), step @ point.gradient
+        for attempt in range(12):
+            need = Need.INFORMATION if not attempt and self._is_last_step(point) else Need.CURVATURE
+            trial, slope = self._evaluate(point.x + step, need), step @ point.gradient
             if not np.isfinite(trial.value):
                 step = step / 4
                 continue
@@ -115,8 +117,14 @@ class Optimiser:
             step = step * np.clip(slope / (2 * (slope - min(gain, 0))), 0.1, 0.5)
         return None
 
+    def _is_last_step(self, point: Point) -> bool:
+        """If the gap goes on falling as it has, the next pass may as well bring the information."""
+        recent = self.gaps[-3:]
+        rate = (recent[-1] / recent[0]) ** 0.5 if len(recent) == 3 else 1e-3 if point.information.size else 1
+        return point.rules == self.confirmed and recent[-1] * rate < GAP / 2
+
     def _is_slow(self, point: Point) -> bool:
-        """Whether the observed information would repay its cost, which off the grid includes a pass for each difference."""
+        """Whether the observed information would repay its cost. Off the grid, each difference costs a pass."""
         assert point.rules is not None
         if isinstance(point.rules.persons, Grid):
             patience = 4 if self.observed else 8
@@ -126,7 +134,10 @@ class Optimiser:
         return len(self.gaps) > patience and self.gaps[-1] > max(self.gaps[-4] / 100, 30 * GAP)
 
     def _inform(self, point: Point) -> Point:
-        point = self._evaluate(point.x, Need.INFORMATION)
+        return self._adopt(self._evaluate(point.x, Need.INFORMATION))
+
+    def _adopt(self, point: Point) -> Point:
+        """From here on, the steps start from this point's observed information."""
         self.observed = solver(
             point.information, point.curvature, 1e-3 if len(self.objective.model.redundant) else 1e-9
         )

@@ -72,7 +72,7 @@ class PopulationSums:
         return Values(of_coefficients, self.cross[:, :-1, 1:].sum(0), self.cross[:, -1, 1:], self.factor_score)
 
     def curvature(self, factors: np.ndarray, at: Values, observed: bool) -> list[Entries]:
-        """The negative Hessian of -log|F| - |z|^2 / 2, with z = F^-1 (theta - mean). Its expectation has scores of 0."""
+        """The negative Hessian of -log|F| - |z|^2 / 2, with z = F^-1 (theta - mean). In expectation, scores are 0."""
         inverse = np.linalg.inv(factors)
         precision, n = inverse.mT @ inverse, self.sizes[:, None, None]
         scores = self.cross[..., 1:] * observed

@@ -25,7 +25,7 @@ class Adaptive:
 
     @property
     def tempering(self) -> float:
-        """The share of the likelihood's curvature that scales the rule. Sampling needs tails as heavy as the posterior's."""
+        """The share of the likelihood's curvature that scales the rule. Sampling needs heavier tails."""
         return 0.6 if self.sampled else 1.0
 
     def points(self) -> tuple[np.ndarray, np.ndarray]:

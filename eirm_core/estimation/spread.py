@@ -1,4 +1,4 @@
-"""How a shard's scores vary: within persons and schools, for Louis' identity, and between clusters, for the sandwich."""
+"""How scores vary: within persons and schools, for Louis' identity, and between clusters, for the sandwich."""
 
 from dataclasses import dataclass
 
@@ -108,12 +108,12 @@ class ScoreSpread:
             self._pending = columns, block.astype(float)
 
     def _rows(self, terms: ScoreTerms, node: Node) -> tuple[np.ndarray, np.ndarray]:
-        """Columns, and rows (k, n_columns, n): first the scores, then parts whose outer products add up to their variance."""
+        """Columns, and rows (k, n_columns, n): the scores, then parts whose outer products sum to their variance."""
         at, persons = self.columns.of_value, terms.persons
         pieces = []
         if (at.regression >= 0).any():
             regressors = np.hstack([self.shard.regressors[persons], node.regressors[persons]])
-            k, d = np.nonzero((at.regression >= 0) & regressors.any(0)[:, None])
+            k, d = np.nonzero((at.regression >= 0) & np.reshape(regressors.any(0), (-1, 1)))
             pieces.append((at.regression[k, d], regressors.T[k] * terms.mean_score.mT[:, d]))
         strata = np.unique(self.shard.stratum[persons])
         member = self.shard.stratum[persons] == strata[:, None]

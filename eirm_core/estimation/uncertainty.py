@@ -1,4 +1,4 @@
-"""From the information at the optimum to the covariance of the estimates, and to what the user should be told of them."""
+"""From the information at the optimum to the covariance of the estimates, and to reasons for distrusting them."""
 
 from dataclasses import dataclass
 
@@ -82,7 +82,7 @@ def _inverse(information: np.ndarray, complete: np.ndarray, names: np.ndarray) -
         return (lower + np.tril(lower, -1).T) / np.outer(scale, scale), []
     direction = np.abs(np.linalg.eigh(np.nan_to_num(information / np.outer(scale, scale)))[1][:, 0])
     involved = names[np.argsort(-direction)[: min((direction > direction.max() / 5).sum(), 8)]]
-    fault = f"The data do not identify the model: the likelihood is flat in {', '.join(involved)}. Fix or remove one of them."
+    fault = f"The model is not identified: the likelihood is flat in {', '.join(involved)}. Fix or remove one of them."
     return np.full(information.shape, np.nan), [fault]
 
 

@@ -55,3 +55,9 @@ class Formula:
     fixed: tuple[Term, ...]
     offsets: tuple[Factor, ...]
     random: tuple[RandomTerm, ...]
+
+    @property
+    def variables(self) -> frozenset[str]:
+        """Those of the right side."""
+        terms = [*self.fixed, Term(self.offsets), *(term for random in self.random for term in random.terms)]
+        return frozenset().union(*(term.variables for term in terms), *(random.by for random in self.random))

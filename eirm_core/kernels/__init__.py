@@ -8,5 +8,5 @@ def compiled() -> bool:
     from eirm_core.kernels import grid
 
     written = Path(grid.__file__).stat().st_mtime
-    indexes = Path(grid.posterior.stats.cache_path).glob("grid.posterior-*.nbi")
+    indexes = Path(str(grid.posterior.stats.cache_path)).glob("grid.posterior-*.nbi")
     return any(index.stat().st_mtime >= written for index in indexes)

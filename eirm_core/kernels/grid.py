@@ -24,7 +24,7 @@ def pack(
     codes: np.ndarray,
     used: np.ndarray,
 ) -> None:
-    """Write each person's responses to the cells of a pack as one number, whose digits are score + 1, or 0 if absent."""
+    """Write each person's responses to the cells of a pack as one number. A digit is score + 1, or 0 if absent."""
     last_in_pack = np.full(len(first_pattern), -1)
     last_in_cell = np.full(len(pack_of), -1)
     slot = np.zeros(len(first_pattern), np.uint32)

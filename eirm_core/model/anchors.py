@@ -13,7 +13,7 @@ from eirm_core.model.register import Register
 
 @dataclass(frozen=True)
 class Anchors:
-    """`rows` maps an item to its given values among `a`, `b`, `c`, `a1`... and `b1`...; those not given are estimated."""
+    """`rows` maps an item to its values among `a`, `b`, `c`, `a1`... and `b1`...; those not given are estimated."""
 
     rows: dict[str, dict[str, float]]
 
@@ -47,7 +47,7 @@ class Anchors:
         places, offset = register.positions.coefficients[:, 0], register.offset
         names = design.reader.items["item"].cast(pl.String).to_numpy()[design.on_items.item_of_predictor]
         kept, ties = np.ones(len(offset)), sparse.lil_array((len(offset), len(offset)))
-        for predictor in np.flatnonzero(np.isin(names, list(self.rows))):
+        for predictor in np.flatnonzero(np.isin(names, list(self.rows))).tolist():
             given = self._given(design, predictor, names[predictor])
             intercept = places[predictor, 0]
             if "c" in given:
@@ -81,7 +81,7 @@ class Anchors:
         steps = {name for name in row if name.startswith("b") and name != "b"}
         if self.locates(item) and (steps or n_steps > 1) and steps != {f"b{k + 1}" for k in range(n_steps)}:
             raise DesignError(
-                f"Anchor '{item}' is scored 0 to {n_steps} here, so it needs {', '.join(f'b{k + 1}' for k in range(n_steps))}, "
+                f"Anchor '{item}' is scored 0 to {n_steps} here, so it needs {'b1 to ' * (n_steps > 1)}b{n_steps}, "
                 f"but it has {', '.join(sorted(steps)) or 'only b'}. Mend the table, or remove the anchor."
             )
         return {
@@ -92,6 +92,6 @@ class Anchors:
 def _number(item: str, name: str, value: object) -> float:
     if isinstance(value, str) or not np.isfinite(number := float(value)) or (name == "c" and not 0 <= number < 1):  # type: ignore[arg-type]
         raise DesignError(
-            f"The anchor table gives '{value}' as {name} of item '{item}'. Give a number{' from 0 up to 1' * (name == 'c')}."
+            f"The anchor table gives '{value}' as {name} of item '{item}'. Give a number, for c from 0 to below 1."
         )
     return number

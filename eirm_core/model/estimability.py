@@ -5,7 +5,7 @@ import polars as pl
 from scipy import sparse
 from scipy.linalg.lapack import dpotrf
 
-from eirm_core.errors import DesignError
+from eirm_core.errors import DesignError, listed
 from eirm_core.model import register as sides
 from eirm_core.model.anchors import Anchors
 from eirm_core.model.census import Census
@@ -26,7 +26,7 @@ def category_counts(design: Design, counts: np.ndarray) -> np.ndarray:
 
 
 def items_to_set_aside(design: Design, census: Census, anchors: Anchors | None) -> dict[str, str]:
-    """Items without a finite difficulty, with the reason. An empty category needs a person's decision, so it stops the fit."""
+    """Items without a finite difficulty, with the reason. An empty category needs a decision, and stops the fit."""
     placement, models = design.placement, design.models
     own_steps = any({"item", STEP} <= term.variables for term in placement.fixed)
     own_steps = own_steps or (placement.has_item_effects and not placement.names_steps)
@@ -45,7 +45,7 @@ def items_to_set_aside(design: Design, census: Census, anchors: Anchors | None) 
             gaps.append(f"'{item}' (nobody scores {' or '.join(map(str, empty))})")
     if gaps:
         raise DesignError(
-            f"A step has no finite difficulty in {', '.join(gaps[:10])}{f' and {len(gaps) - 10} more items' * (len(gaps) > 10)}. "
+            f"A step has no finite difficulty in {listed(gaps)}. "
             "Collapse the categories with `scoring` in the item table (ratings from 1 to 3 need 1=0;2=1;3=2), "
             "lower `max_score`, or anchor the item."
         )
@@ -66,7 +66,7 @@ def refuse_collinear(design: Design, parameters: ParameterMap, census: Census) -
     if not others:
         raise DesignError(f"No response bears on {name}, so it cannot be estimated. Remove the term, or those persons.")
     raise DesignError(
-        f"{name} cannot be told apart from {', '.join(others[:8])}{f' and {len(others) - 8} more' * (len(others) > 8)}: "
+        f"{name} cannot be told apart from {listed(others)}: "
         "the terms are collinear. Remove one of them. Groups need items in common, and DIF needs an item without it."
     )
 

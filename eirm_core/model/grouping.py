@@ -105,8 +105,8 @@ def _refuse_shared_codes(persons: pl.DataFrame, key: Key, spec: Specification) -
     if shared.height:
         name, code = ":".join(key), ":".join(map(str, shared.row(0)[:-1]))
         raise DesignError(
-            f"{name} '{code}' is found in more than one {spec.group}. If each {spec.group} numbers its own, say so with "
-            f"(1 | {spec.group}:{name}) or the cluster columns {spec.group} and {name}. If it is one and the same "
+            f"{name} '{code}' is found in more than one {spec.group}. If each {spec.group} numbers its own, write "
+            f"(1 | {spec.group}:{name}) or give the cluster columns {spec.group} and {name}. If it is one and the same "
             f"{name}, list '{key[-1]}' under `crossed`."
         )
 

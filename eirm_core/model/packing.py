@@ -14,7 +14,7 @@ LOOKUPS_PER_ROW = 16  # below this, building a table row costs more than it save
 def shard_arrays(
     cells: Cells, offsets: np.ndarray, cell: np.ndarray, score: np.ndarray, covariates: np.ndarray, persons: Arrays
 ) -> Arrays:
-    """The fields of a `Shard`. Like persons come together, so that neighbours touch the same rows and the same nodes."""
+    """The fields of a `Shard`. Like persons come together, so that neighbours touch the same rows and nodes."""
     arrays = (_plain if covariates.shape[1] else _packed)(cells, offsets, cell, score)
     booklet, total = _booklets_and_totals(cells, **arrays)
     row = np.argsort((booklet << 47) + (persons["stratum"].astype(np.int64) << 32) + total, kind="stable")
@@ -63,7 +63,7 @@ def _packed(cells: Cells, offsets: np.ndarray, cell: np.ndarray, score: np.ndarr
 
 
 def _packs(n_categories: np.ndarray, capacity: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Runs of cells with at most `capacity` complete patterns: each cell's pack and place value, and the packs' starts."""
+    """Runs of cells with at most `capacity` complete patterns: cells' packs and place values, and packs' starts."""
     pack_of, place_value, sizes = [], [], []
     complete, size = np.inf, 1
     for n in n_categories.tolist():

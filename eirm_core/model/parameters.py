@@ -119,7 +119,7 @@ class ParameterMap:
         return bend
 
     def gauge(self, values: Values, shear: bool) -> np.ndarray:
-        """(n_values, n): ways to shift, stretch or shear theta and undo it in the cells, which change no probability."""
+        """(n_values, n): shifts, stretches or shears of theta, undone in the cells so that no probability changes."""
         n_dimensions = values.n_dimensions
         moves = []
         for target, source in np.ndindex(n_dimensions, n_dimensions + 1):

@@ -99,7 +99,7 @@ class PopulationParameters:
         return blocks
 
     def _of_levels(self) -> list[Covariance]:
-        """A level's effect r is factor[r] @ z, so its regressor (r, j) has the weight factor[r, j] along r's direction."""
+        """Effect r is factor[r] @ z, so the regressor (r, j) has the weight factor[r, j] along r's direction."""
         places, blocks = self.register.positions.regression[self.design.persons.n_given :], []
         for level in self.design.persons.levels:
             n = len(level.directions)
@@ -218,7 +218,7 @@ def _identify(
         pattern[rows, columns] = pattern[columns, rows] = 1
     flat = patterns.reshape(len(patterns), len(unit) ** 2)
     gram = correlation_form(flat @ products.transpose(0, 2, 1, 3).reshape(len(unit) ** 2, -1) @ flat.T)
-    held, informed = patterns[~independent(gram, 1e-8)].any(0), patterns[np.diag(gram) > 0].any(0)
+    held, informed = (patterns[chosen].sum(0) > 0 for chosen in (~independent(gram, 1e-8), np.diag(gram) > 0))
     findings = []
     for dims, _, _ in blocks:
         # Effects that no chain of covariances joins stay uncorrelated; within a chain, a zero might be infeasible.

@@ -44,7 +44,9 @@ class Specification:
             if (value := getattr(self, name)) is not None and (not isinstance(value, Integral) or value < 1):
                 raise DesignError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
         if len(self.guessing_prior) != 2 or not min(self.guessing_prior) >= 1:
-            raise DesignError("`guessing_prior` takes the two shapes of a Beta density, each at least 1; (1, 1) is flat.")
+            raise DesignError(
+                "`guessing_prior` takes the two shapes of a Beta density, each at least 1; (1, 1) is flat."
+            )
         if self.slope_prior and (len(self.slope_prior) != 2 or not self.slope_prior[1] > 0):
             raise DesignError("`slope_prior` takes the mean and the positive standard deviation of a normal density.")
 
@@ -53,7 +55,10 @@ class Specification:
         from eirm_core.formula.parse import parse
 
         base = base or Layout()
-        response = parse(self.formula).response if self.formula else None
+        formulas = [parse(text) for text in (self.formula, self.slopes, self.guessing) if text]
+        response = formulas[0].response if self.formula else None
+        named = sorted({name for formula in formulas for name in formula.variables} | {*filter(None, [self.group])})
         weights = dict.fromkeys([*base.weights, *filter(None, [self.weight, self.school_weight])])
         layout = replace(base, id=id, cluster=base.cluster or self.cluster, weights=tuple(weights))
+        layout = replace(layout, columns=tuple(dict.fromkeys([*base.columns, *named])))
         return replace(layout, response=response, repeats=True) if response else layout

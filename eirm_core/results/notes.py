@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from eirm_core.errors import listed
 from eirm_core.estimation.optimiser import Optimum
 from eirm_core.estimation.solution import Solution
 from eirm_core.estimation.uncertainty import Uncertainty
@@ -12,10 +13,11 @@ def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> 
     model, notes = solution.model, list(uncertainty.faults)
     if not optimum.converged:
         notes.append("The fit did not converge, so do not use the estimates. Simplify the model or raise `max_passes`.")
+    notes += [str(problem) for problem in solution.dataset.problems if problem.severity == "note" and problem.item]
     notes += [f"Item '{item}' was set aside: {reason}." for item, reason in model.set_aside.items()]
     if silent := solution.dataset.n_persons - model.n_persons:
         notes.append(
-            f"{silent:,} of {solution.dataset.n_persons:,} persons gave no response to a calibrated item, and do not count."
+            f"{silent:,} of {solution.dataset.n_persons:,} persons answered no calibrated item, and do not count."
         )
     notes += unidentified(model)
     for block, rows in zip(model.covariances, uncertainty.boundary, strict=True):
@@ -24,7 +26,7 @@ def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> 
                 notes.append(f"{block.name(row, row)} is estimated at zero, its boundary, and has no standard error.")
             else:
                 notes.append(
-                    f"The covariance over {block.level} is singular: {block.terms[row]} follows from the effects before it."
+                    f"The covariance over {block.level} is singular: {block.terms[row]} follows from earlier effects."
                 )
     error, rules = optimum.integration_error, optimum.point.rules
     if error is not None and rules and error > 0.01:
@@ -36,5 +38,8 @@ def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> 
 def unidentified(model: Model) -> list[str]:
     names = [block.name(row, column) for block in model.covariances for row, column in np.argwhere(np.tril(block.held))]
     names = list(dict.fromkeys(names))
-    listed = ", ".join(names[:10]) + f" and {len(names) - 10} more" * (len(names) > 10)
-    return [f"The design cannot identify {listed}: held fixed, and not counted among the parameters."] if names else []
+    return (
+        [f"The design cannot identify {listed(names)}: held fixed, and not counted among the parameters."]
+        if names
+        else []
+    )

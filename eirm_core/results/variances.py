@@ -34,7 +34,7 @@ def variance_table(solution: Solution, extra: list[tuple[list[str], Derived]]) -
 
 
 def intraclass_table(solution: Solution) -> pl.DataFrame:
-    """Each grouping's share of the variance of theta that the predictors leave, for a person whose random slopes' predictors are 0."""
+    """Each grouping's share of theta's residual variance, where the predictors of any random slopes are 0."""
     model = solution.model
     of_groups = [
         *model.of_levels,

@@ -1,0 +1,133 @@
+"""What cannot be estimated is named: before the first step where the design shows it, and else in the fit's notes."""
+
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+
+import oracle
+from eirm_core import InputError, fit
+from oracle import estimate
+
+rng = np.random.default_rng(0)
+N = 400
+THETA = rng.normal(size=N)
+WIDE = oracle.wide(
+    oracle.binary(rng, THETA[:, None] - np.linspace(-1, 1, 6)),
+    x=rng.normal(size=N),
+    land=np.repeat(["A", "B"], N // 2),
+    school=np.arange(N) % 40,
+    w=rng.uniform(1, 2, N),
+)
+ITEMS = oracle.item_table(6, kind=list("aaabbb"))
+BASE = "~ 0 + item + (1 | id)"
+in_a = pl.col("land") == "A"
+UNLINKED = WIDE.with_columns(pl.when(in_a).then(pl.col("^q0[1-3]$")), pl.when(~in_a).then(pl.col("^q0[4-6]$")))
+
+
+def without(column, row=7):
+    return WIDE.with_columns(pl.when(pl.col("id") != row).then(pl.col(column)))
+
+
+CASES = [
+    (WIDE, {"formula": BASE + " + kind"}, "kind[b] cannot be told apart from item[q04], item[q05], item[q06]"),
+    (WIDE, {"formula": BASE + " + x + I(2 * x + 1)"}, "I(2 * x + 1) cannot be told apart from"),
+    (WIDE, {"formula": BASE + " + land", "group": "land"}, "land[B] cannot be told apart from land[B]"),
+    (WIDE, {"formula": BASE + " + item:land", "group": "land", "model": "2pl"}, "DIF needs an item without it"),
+    (UNLINKED, {}, "2 sets that no person links"),
+    (UNLINKED, {"group": "land", "formula": BASE}, "Groups need items in common"),
+    (WIDE, {"formula": BASE + " + Lnd"}, "Did you mean 'land'?"),
+    (WIDE, {"group": "lands"}, "lands"),
+    (WIDE, {"group": "land", "reference": "C"}, "'C' is not a value of 'land': A, B"),
+    (WIDE, {"reference": "A"}, "without a group"),
+    (without("x"), {"formula": BASE + " + x"}, "first at id '7'"),
+    (without("x"), {"formula": BASE + " + x:kind"}, "id '7'"),
+    (without("land"), {"group": "land"}, "first for id '7'"),
+    (without("school"), {"formula": BASE + " + (1 | school)"}, "first for id '7'"),
+    (WIDE, {"group": "land", "cluster": "school"}, "is found in more than one land"),
+    (WIDE, {"group": "land", "formula": BASE + " + (1 | school)"}, "(1 | land:school)"),
+    (WIDE, {"formula": BASE + " + (1 | school)", "cluster": "land"}, "lie in several clusters"),
+    (WIDE, {"formula": BASE + " + (1 | x)"}, "has one value for each id"),
+    (WIDE, {"school_weight": "w"}, "needs a school effect"),
+    (WIDE, {"formula": BASE + " + (1 | school)", "school_weight": "w"}, "varies within school"),
+    (WIDE, {"formula": BASE + " + trait(x:kind)"}, "cannot be added to theta"),
+    (WIDE.with_columns(pl.col("q02") * 2), {"formula": BASE}, "'q02' (nobody scores 1)"),
+    (WIDE.with_columns(pl.col("q02") + pl.col("q03")), {"link": "probit"}, "no probit form"),
+    (WIDE.with_columns(pl.col("^q.*$") * 0), {}, "No item has two different scores"),
+    (WIDE, {"model": "4pl"}, "There is no model '4pl'"),
+    (WIDE, {"guessing": "~ 1"}, "no item follows the 3pl"),
+    (WIDE, {"nodes": 0}, "at least 1"),
+    (WIDE, {"factors": 40}, "the limit is 24"),
+    (WIDE, {"anchors": pl.DataFrame({"item": ["other"], "b": [0.0]})}, "no value for any item"),
+    (WIDE, {"anchors": pl.DataFrame({"item": ["q01"], "b1": [0.0], "b2": [1.0]})}, "is scored 0 to 1 here"),
+    (WIDE, {"anchors": pl.DataFrame({"item": ["q01"], "b": ["hard"]})}, "gives 'hard' as b of item 'q01'"),
+]
+
+
+@pytest.mark.parametrize(("data", "settings", "message"), CASES, ids=[case[2] for case in CASES])
+def test_refused_before_any_step(data, settings, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        fit(data, ITEMS, **settings, progress=lambda step: pytest.fail("iterated"))
+
+
+def test_school_codes_may_be_declared_nested_or_crossed():
+    assert fit(WIDE, ITEMS, group="land", cluster=["land", "school"]).n_clusters == 80
+    assert fit(WIDE, ITEMS, group="land", cluster="school", crossed="school").n_clusters == 40
+
+
+def test_constant_and_empty_items_and_silent_persons_are_set_aside_on_the_record():
+    data = WIDE.with_columns(pl.when(pl.col("id") > 2).then(pl.col("^q.*$")), q07=1, q08=pl.lit(None, pl.Int8))
+    fitted = fit(data, "q*")
+    assert fitted.items["status"].to_list()[6:] == ["set aside: all 400 responses score 1", "set aside: no responses"]
+    assert fitted.n_persons == N - 3
+    assert fitted.deviance == pytest.approx(fit(WIDE[3:], "q*").deviance)
+    assert any("3 of 400 persons" in note for note in fitted.notes)
+    assert fitted.scores()["theta"].null_count() == 3
+
+
+def test_an_unidentified_covariance_is_named_at_once_and_held(caplog):
+    def first_step(step):
+        assert "cannot identify cov(kind[a], kind[b] | id)" in caplog.text
+
+    fitted = fit(UNLINKED, ITEMS, formula="~ 0 + item + (0 + kind | id)", progress=first_step)
+    assert fitted.converged
+    assert fitted.n_parameters == 8
+    assert estimate(fitted, "cov(kind[a], kind[b] | id)") is None
+    assert any("cannot identify" in note for note in fitted.notes)
+
+
+@pytest.mark.parametrize("level", ["id", "school", "land:item"])
+def test_a_variance_at_zero_is_reported_and_the_rest_keep_their_errors(level):
+    """Alternating responses vary less between persons than chance would have it; copied persons, between groups."""
+    if level == "id":
+        data = oracle.wide((np.arange(N)[:, None] + np.arange(6)) % 3 // 2 * 1.0)
+    else:
+        data = pl.concat(WIDE[:60].with_columns(school=k, land=pl.lit("AB"[k % 2])) for k in range(8))
+    formula = BASE + f" + (1 | {level})" * (level != "id")
+    fitted = fit(data.with_columns(id=pl.int_range(pl.len())), ITEMS, formula=formula)
+    assert fitted.converged
+    assert (estimate(fitted, f"var({level})"), estimate(fitted, f"var({level})", "se")) == (0, None)
+    assert f"var({level}) is estimated at zero" in fitted.notes[0]
+    assert fitted.parameters["se"].head(-1).is_between(0.01, 1).all(ignore_nulls=False)
+
+
+def test_separation_is_named_and_is_not_convergence():
+    data = WIDE.with_columns(q01=pl.when(in_a).then(1).otherwise("q01"))
+    fitted = fit(data, ITEMS, formula=BASE + " + I((land == 'A') * (item == 'q01'))")
+    assert not fitted.converged
+    assert "No finite estimate for I((land" in fitted.notes[0]
+
+
+def test_copied_items_run_away_unless_slopes_have_a_prior():
+    data = WIDE.with_columns(q02=pl.col("q03"))
+    fitted = fit(data, ITEMS, model="2pl")
+    assert not fitted.converged
+    assert "slope:item[q0" in fitted.notes[0]
+    assert fit(data, ITEMS, model="2pl", slope_prior=(1, 2)).converged
+
+
+def test_running_out_of_passes_is_not_convergence():
+    fitted = fit(WIDE, ITEMS, model="2pl", max_passes=3)
+    assert not fitted.converged
+    assert any("did not converge" in note for note in fitted.notes)

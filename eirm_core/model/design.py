@@ -17,7 +17,7 @@ from eirm_core.model.cell_design import CellDesign, Loadings, Parts, coded, join
 from eirm_core.model.grouping import Key, Units
 from eirm_core.model.item_models import ItemModels
 from eirm_core.model.person_design import Grouping, PersonDesign, Strata, TraitTerm, dense
-from eirm_core.model.placement import place, require_columns
+from eirm_core.model.placement import Placement, place, require_columns
 from eirm_core.model.responses import ResponseReader, survey
 from eirm_core.model.specification import Specification
 

@@ -116,7 +116,7 @@ class Frozen:
         layout["thresholds"] = Thresholds(**layout["thresholds"])
         layout["missing_values"] = with_tuples(layout["missing_values"])
         spreads = [Spread(**spread) for spread in record["spreads"]]
-        return cls(**record | {"layout": Layout(**layout), "spreads": spreads, "items": items})
+        return cls(**dict[str, Any](record, layout=Layout(**layout), spreads=spreads, items=items))
 
 
 def with_tuples(record: dict[str, Any]) -> dict[str, Any]:

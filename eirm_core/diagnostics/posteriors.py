@@ -86,7 +86,7 @@ class ScoreMoments:
 def mean_squares(sums: np.ndarray, design_effect: np.ndarray | float = 1.0) -> dict[str, np.ndarray]:
     """Infit and outfit, with their t by the cube-root transformation of Wilson and Hilferty."""
     n, standardised, outfit_spread, square, variance, infit_spread = np.where(sums[0] > 0, sums, np.nan)
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for name, total, size, spread in (
         ("infit", square, variance, infit_spread),
         ("outfit", standardised, n, outfit_spread),

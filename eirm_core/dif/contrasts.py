@@ -1,10 +1,12 @@
-"""Every item's test from one information matrix.
+"""Every item's test, for any anchors, from one fit and its information matrix.
 
-Each item in turn is set free in all groups by one Newton step, while the other anchors hold. For an anchor that is
-the score test with its one-step estimate; for a pair that was fitted freely it is the Wald test.
+With every item free in every group, the departures are known up to each group's scale. Anchors fix that scale by
+generalised least squares, and each item is set against the anchors other than itself. All of it is linear, so the
+errors include the anchors' own, and a new set of anchors costs no pass.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,82 +17,137 @@ WILD = 10.0  # a standard error, in logits, that says nothing
 
 
 @dataclass(frozen=True)
-class Contrasts:
-    """Focal against reference, with NaN where there is no estimate.
+class Contrast:
+    """One focal group against the reference. Matrices run over shift and tilt, item by item, with 0 where unknown.
 
-    departure  : (n_focal, n_items, 2) the shift and the tilt
-    covariance : (n_focal, n_items, 2, 2)
-    bread      : the same from the information alone
-    influence  : (n_focal, n_items, n_parameters) how `effect` follows from the gradient, if it was asked for
-    x          : the maximum under the anchors, to second order
+    departure : (n_items, 2) with NaN where there is no estimate
+    bread     : the covariance from the information alone
+    rescaling : the change in the group's scale that the anchors ask for
     """
 
     departure: np.ndarray
     covariance: np.ndarray
     bread: np.ndarray
-    influence: np.ndarray | None
-    x: np.ndarray
+    rescaling: np.ndarray
 
-    @property
+    @cached_property
     def centre(self) -> np.ndarray:
         """The ability at which the difference is measured best; there it is that of a model without the tilt."""
-        return _centre(self.bread)
+        blocks = own_blocks(self.bread)
+        return blocks[:, SHIFT, TILT] / np.where(blocks[:, TILT, TILT] > 0, blocks[:, TILT, TILT], np.inf)
 
     @property
     def effect(self) -> np.ndarray:
-        return self.departure[..., SHIFT] - self.centre * np.nan_to_num(self.departure[..., TILT])
+        return self.departure[:, SHIFT] - self.centre * np.nan_to_num(self.departure[:, TILT])
 
     @property
-    def se(self) -> np.ndarray:
-        direction = np.stack([np.ones(self.centre.shape), -self.centre], -1)
-        variance = np.einsum("fia,fiab,fib->fi", direction, np.nan_to_num(self.covariance), direction)
-        return np.sqrt(np.where(np.isnan(self.effect), np.nan, variance))
+    def effect_covariance(self) -> np.ndarray:
+        weights = np.column_stack([np.ones(len(self.centre)), -self.centre])
+        return np.einsum("ia,iajb,jb->ij", weights, self.covariance.reshape(*weights.shape, *weights.shape), weights)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """(n_items, 2) of the effect and of the tilt."""
+        variances = np.column_stack([np.diag(self.effect_covariance), np.diag(self.covariance)[TILT::2]])
+        return np.sqrt(np.where(np.isnan(self.departure), np.nan, variances))
 
 
-def contrasts(split: SplitModel, point: Point, anchors: np.ndarray, with_influence: bool = False) -> Contrasts:
-    information, meat, fitted = point.information, point.meat, np.flatnonzero(split.free_under(anchors))
-    # The slope that the likelihood would have with the anchors' departures back at zero.
-    x = np.zeros(len(point.x))
-    x[fitted] = point.x[fitted]
-    gradient = point.gradient + information @ (point.x - x)
-    inverse = np.linalg.inv(information[np.ix_(fitted, fitted)])
-    x[fitted] += inverse @ gradient[fitted]
-    following = inverse @ information[fitted]
-    gradient = gradient - following.T @ gradient[fitted]
-    fitted_meat = None if meat is None else meat[fitted]
+@dataclass(frozen=True)
+class Departures:
+    """One group's estimates on the scale that it was fitted with, laid out like a `Contrast`.
 
-    shape = split.departure.shape
-    departure, covariance, bread = np.full(shape, np.nan), *np.full((2, *shape, 2), np.nan)
-    influence = np.zeros((*shape[:2], len(x))) if with_influence else None
-    only_anchor = anchors & ((anchors & (split.cell[1:] >= 0) & (split.cell[0] >= 0)).sum(1) < 2)[:, None]
-    for item in range(shape[1]):
-        group, kind = np.nonzero((split.departure[:, item] >= 0) & ~only_anchor[:, item, None])
-        own, held = split.departure[group, item, kind], anchors[group, item]
-        released, place = own[held], np.searchsorted(fitted, own[~held])
-        efficient = (
-            information[np.ix_(released, released)] - information[np.ix_(released, fitted)] @ following[:, released]
-        )
-        # The item's parameters as linear functions of the released scores, and of the fitted parameters' scores.
-        on_released = np.zeros((len(own), len(released)))
-        on_released[held] = np.linalg.pinv(efficient, hermitian=True)
-        on_released[~held] = -following[np.ix_(place, released)] @ on_released[held]
-        on_fitted = -on_released @ following[:, released].T
-        on_fitted[~held] += inverse[place]
-        rows = np.zeros((len(own), len(x)))
-        rows[:, released], rows[:, fitted] = on_released, on_fitted
-        spread = rows[:, own] if meat is None else (on_fitted @ fitted_meat + on_released @ meat[released]) @ rows.T
-        departure[group, item, kind] = x[own] + on_released @ gradient[released]
-        first, second = np.nonzero(group[:, None] == group)
-        covariance[group[first], item, kind[first], kind[second]] = spread[first, second]
-        bread[group[first], item, kind[first], kind[second]] = rows[first, own[second]]
-        if influence is not None:
-            weights = np.where(kind == SHIFT, 1, -_centre(bread[group, item]))
-            np.add.at(influence[:, item], group, rows * weights[:, None])
-    variances = np.stack([np.diagonal(matrix, axis1=2, axis2=3) for matrix in (covariance, bread)])
-    unsound = ((variances <= 0) | (variances > WILD**2)).any((0, 3))
-    departure[unsound] = covariance[unsound] = bread[unsound] = np.nan
-    return Contrasts(departure, covariance, bread, influence, x)
+    known    : (2 n_items,) which entries are parameters
+    response : (2 n_items, k) how they change with the k parameters of the scale
+    """
+
+    known: np.ndarray
+    estimate: np.ndarray
+    covariance: np.ndarray
+    bread: np.ndarray
+    response: np.ndarray
+
+    def against(self, anchors: np.ndarray) -> Contrast:
+        held, tested = np.repeat(anchors, 2) & self.known, self.known.copy()
+        precision, response = np.linalg.inv(self.bread[np.ix_(held, held)]), self.response[held]
+        linking = -np.linalg.pinv(response.T @ precision @ response) @ response.T @ precision
+        misfit = precision @ (np.eye(held.sum()) + response @ linking)
+        rows = np.diag(tested.astype(float))
+        rows[:, held] += self.response @ linking - self.bread[:, held] @ misfit
+        # An anchor gets the estimate that it would have if it alone were let go.
+        item = np.flatnonzero(held) // 2
+        if len(np.unique(item)) > 1:
+            rows[np.ix_(held, held)] = np.linalg.solve(misfit * (item[:, None] == item), misfit)
+        else:
+            tested[held] = False
+        matrices = (rows @ matrix @ rows.T for matrix in (self.covariance, self.bread))
+        return _contrast(tested, rows @ self.estimate, *matrices, linking @ self.estimate[held])
 
 
-def _centre(bread: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(bread[..., SHIFT, TILT] / bread[..., TILT, TILT])
+class Unlinked:
+    """The quadratic around a point at which every pair is free."""
+
+    def __init__(self, split: SplitModel, point: Point) -> None:
+        self.split, self.point, free = split, point, split.unlinked
+        bread = _embedded(np.linalg.inv(point.information[np.ix_(free, free)]), free)
+        self.x = point.x + bread @ point.gradient
+        self.responses = [-bread @ point.information[:, scale] for scale in split.scale]
+        self.groups = []
+        for own, response in zip(split.departure.reshape(len(split.scale), -1), self.responses, strict=True):
+            known = own >= 0
+            rows = bread[own] * known[:, None]
+            block = rows[:, own] * known
+            covariance = block if point.meat is None else rows @ point.meat @ rows.T
+            self.groups.append(
+                Departures(known, self.x[own] * known, covariance, block, response[own] * known[:, None])
+            )
+
+    def contrasts(self, anchors: np.ndarray) -> list[Contrast]:
+        return [group.against(own) for group, own in zip(self.groups, anchors, strict=True)]
+
+    def linked(self, contrasts: list[Contrast]) -> tuple[np.ndarray, float]:
+        """The same fit on the anchors' scales, and the longest way that a scale had to go."""
+        x = self.x.copy()
+        for scale, response, contrast in zip(self.split.scale, self.responses, contrasts, strict=True):
+            move = contrast.rescaling / max(np.abs(contrast.rescaling[1:] / x[scale[1:]]).max(initial=0) / 0.3, 1)
+            x += response @ move
+            x[scale] += move
+        return x, max(np.abs(contrast.rescaling).max() for contrast in contrasts)
+
+
+def anchored(
+    split: SplitModel, anchors: np.ndarray, x: np.ndarray, point: Point, rough: list[Contrast]
+) -> list[Contrast]:
+    """`rough`, with the items that are no anchors taken from the exact fit under these anchors."""
+    free = split.free_under(anchors)
+    bread = np.linalg.inv(point.information)
+    matrices = [_embedded(m, free) for m in (bread if point.meat is None else bread @ point.meat @ bread, bread)]
+    found = []
+    for own, contrast in zip(split.departure.reshape(len(rough), -1), rough, strict=True):
+        exact, estimate = (own >= 0) & free[own], contrast.departure.ravel()
+        both = np.outer(exact, exact)
+        pairs = zip(matrices, (contrast.covariance, contrast.bread), strict=True)
+        covariance, own_bread = (np.where(both, new[np.ix_(own, own)], old) for new, old in pairs)
+        estimate = np.where(exact, x[own], estimate)
+        found.append(_contrast(~np.isnan(estimate), estimate, covariance, own_bread, contrast.rescaling))
+    return found
+
+
+def own_blocks(matrix: np.ndarray) -> np.ndarray:
+    """(n_items, 2, 2) from the diagonal."""
+    return np.einsum("iaib->iab", matrix.reshape(len(matrix) // 2, 2, -1, 2))
+
+
+def _contrast(
+    tested: np.ndarray, estimate: np.ndarray, covariance: np.ndarray, bread: np.ndarray, rescaling: np.ndarray
+) -> Contrast:
+    variances = np.stack([np.diag(covariance), np.diag(bread)])
+    unsound = tested & ~((variances > 0) & (variances < WILD**2)).all(0)
+    tested = tested & ~np.repeat(unsound.reshape(-1, 2).any(1), 2)
+    both = np.outer(tested, tested)
+    return Contrast(np.where(tested, estimate, np.nan).reshape(-1, 2), covariance * both, bread * both, rescaling)
+
+
+def _embedded(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
+    whole = np.zeros((len(free), len(free)))
+    whole[np.ix_(free, free)] = matrix
+    return whole

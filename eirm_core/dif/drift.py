@@ -18,7 +18,8 @@ def stacked(cycles: Mapping[str, Dataset], reference: str) -> tuple[Dataset, Gro
     """Also notes. Items are matched by name; one whose highest score changed is a new item, named with its cycle."""
     if len(cycles) < 2 or reference not in cycles:
         raise DesignError(f"Drift needs two cycles or more, with the reference '{reference}' among them.")
-    latest, tops, tables, notes = list(cycles.values())[-1], {}, [], []
+    latest, tables, notes = list(cycles.values())[-1], [], []
+    tops: dict[str, int] = {}
     for label, dataset in reversed(list(cycles.items())):
         if dataset.id != latest.id:
             raise DesignError(f"The id is '{dataset.id}' in cycle {label} and '{latest.id}' later. Use one name.")

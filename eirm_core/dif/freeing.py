@@ -53,7 +53,8 @@ def free_misfit(fit: Fit, *, rules: DifRules | None = None, engine: Engine | Non
     while True:
         found = item_fit(fit, engine=engine).by_group.with_columns(pl.col("group").replace(label_of))
         misfit = found.filter(pl.col("rmsd") > rules.rmsd, pl.col("n") >= rules.min_cases).sort("rmsd", descending=True)
-        number, worst, touched = (pairs[-1][0] if pairs else 0) + 1, {}, set()
+        number, touched = (pairs[-1][0] if pairs else 0) + 1, set()
+        worst: dict[int, float] = {}
         for label, name, rmsd, md in (
             misfit.filter(pl.col("item").is_in(names)).select("group", "item", "rmsd", "md").rows()
         ):

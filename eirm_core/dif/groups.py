@@ -45,7 +45,7 @@ class Groups:
         return cls(variable, labels, tuple(sizes[label] for label in labels), len(values) - len(present))
 
     def only(self, numbers: Sequence[int] | np.ndarray) -> "Groups":
-        labels, sizes = (tuple(values[k] for k in numbers) for values in (self.labels, self.sizes))
+        labels, sizes = tuple(self.labels[k] for k in numbers), tuple(self.sizes[k] for k in numbers)
         return replace(self, labels=labels, sizes=sizes)
 
     def index(self, partition: Partition) -> np.ndarray:

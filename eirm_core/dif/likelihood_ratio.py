@@ -2,26 +2,28 @@
 
 import numpy as np
 
+from eirm_core.dif.contrasts import Contrast, own_blocks
 from eirm_core.dif.modelled import Batch
 
 
-def likelihood_ratios(batch: Batch, anchors: np.ndarray) -> np.ndarray:
+def likelihood_ratios(batch: Batch, anchors: np.ndarray, contrasts: list[Contrast]) -> np.ndarray:
     """(n_focal, n_items, 2) chi-squares with their degrees of freedom, of a pair's shift and tilt together.
 
     With weights or clusters each is divided by its mean design effect (Rao and Scott).
     """
-    split, found, own = batch.split, batch.contrasts(anchors), anchors[batch.focal]
-    tested = ~np.isnan(found.effect)
-    result = np.full((*tested.shape, 2), np.nan)
-    for item in np.flatnonzero(tested.any(0)):
-        released = own & ~(tested & (np.arange(own.shape[1]) == item))
-        x, wider, converged = split.maximise(split.free_under(released), batch.point.x)
-        for group in np.flatnonzero(tested[:, item] & converged):
+    split, own = batch.split, anchors[batch.focal]
+    df = np.array([(~np.isnan(contrast.departure)).sum(1) for contrast in contrasts])
+    ratios = np.array([np.linalg.pinv(own_blocks(c.bread)) @ own_blocks(c.covariance) for c in contrasts])
+    design_effect = np.trace(ratios, axis1=2, axis2=3) / np.maximum(df, 1)
+    result = np.full((*df.shape, 2), np.nan)
+    for item in np.flatnonzero(df.any(0)):
+        released = own & ~((df > 0) & (np.arange(own.shape[1]) == item))
+        x, wider = split.fit_anchored(released, batch.unlinked.x)
+        for group in np.flatnonzero(df[:, item]):
             tied = released.copy()
             tied[group, item] = True
-            _, narrower, settled = split.maximise(split.free_under(tied), x)
-            df = (split.departure[group, item] >= 0).sum()
-            block = (group, item, slice(df), slice(df))
-            design_effect = np.trace(np.linalg.solve(found.bread[block], found.covariance[block])) / df
-            result[group, item] = max(2 * (wider - narrower), 0) / design_effect if settled else np.nan, df
+            _, narrower = split.fit_anchored(tied, x)
+            if wider.converged and narrower.converged:
+                gain = max(2 * (wider.point.value - narrower.point.value), 0)
+                result[group, item] = gain / design_effect[group, item], df[group, item]
     return result

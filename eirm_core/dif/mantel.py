@@ -16,7 +16,7 @@ class Mantel:
     """
 
     def __init__(self, table: np.ndarray, persons: np.ndarray, totals: Totals) -> None:
-        both = (persons > 0).all(2)
+        both = (persons[..., 0] > 0) & (persons[..., 1] > 0)
         self.table, self.persons, self.totals = table * both[..., None, None], persons * both[..., None], totals
         self.scores = np.arange(table.shape[3])
         self.sizes, self.sums = self.table.sum(3), self.table @ self.scores
@@ -43,7 +43,7 @@ class Mantel:
         concordant, discordant = self.totals(a * d * self.size), self.totals(b * c * self.size)
         alpha = _ratio(np.where(concordant > 0, concordant, np.nan), discordant)
         terms = (a * d * (a + d), a * d * (b + c) + b * c * (a + d), b * c * (b + c))
-        spread = sum(alpha**power * self.totals(term * self.size) for power, term in enumerate(terms))
+        spread = np.sum([alpha**power * self.totals(term * self.size) for power, term in enumerate(terms)], 0)
         return DELTA_PER_LOGIT * np.log(alpha), abs(DELTA_PER_LOGIT) * np.sqrt(_ratio(spread, 2 * concordant**2))
 
     def smd(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,13 +1,12 @@
 """The model-based scan: groups have their own distribution of ability, and anchors tie their scales together."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from eirm_core.diagnostics.posteriors import solution_of
 from eirm_core.dif.consequences import Consequences
-from eirm_core.dif.contrasts import Contrasts, contrasts
+from eirm_core.dif.contrasts import Contrast, Unlinked, anchored
 from eirm_core.dif.groups import regrouped
 from eirm_core.dif.observed import Columns
 from eirm_core.dif.purification import Purified, purify, unflagged
@@ -19,6 +18,8 @@ from eirm_core.estimation.calibrate import calibrate
 from eirm_core.results.fit import Fit
 
 MAX_DEPARTURES = 2_400  # in one information matrix; further groups are compared with the reference in further batches
+MAX_LINKINGS = 4
+LINKED = 0.03  # the scales move along a curve, which a tangent follows well enough for this far
 
 
 def common_fit(sample: Sample, members: np.ndarray, engine: Engine) -> Fit:
@@ -29,43 +30,52 @@ def common_fit(sample: Sample, members: np.ndarray, engine: Engine) -> Fit:
 
 
 class Batch:
-    """Some focal groups with the reference: their model, and its information at the latest anchors."""
+    """Some focal groups with the reference, fitted with every item free in each."""
 
     def __init__(self, sample: Sample, focal: np.ndarray, fit: Fit, engine: Engine) -> None:
-        self.focal, self.converged = focal, fit.converged
-        self.split = SplitModel(sample, np.append(0, focal + 1), solution_of(fit), engine)
-        self.free = self.split.free_under(np.ones(self.split.cell[1:].shape, bool))
-        self.point = self.split.inform(self.split.start)
+        self.focal, self.split = focal, SplitModel(sample, np.append(0, focal + 1), solution_of(fit), engine)
+        x, self.converged = self.split.fit_apart()
+        self._move_to(x)
 
-    def refit(self, anchors: np.ndarray) -> None:
-        free = self.split.free_under(anchors[self.focal])
-        if not np.array_equal(free, self.free):
-            # One Newton step is a good start, unless a departure is too large for it.
-            move = self.contrasts(anchors).x - self.point.x
-            start = self.point.x + move / max(np.abs(move).max() / 2, 1)
-            x, _, self.converged = self.split.maximise(free, start)
-            self.free, self.point = free, self.split.inform(x)
+    def _move_to(self, x: np.ndarray) -> None:
+        point = self.split.inform(x)
+        self.unlinked, self.consequences = Unlinked(self.split, point), Consequences(self.split, point)
 
-    def contrasts(self, anchors: np.ndarray, with_influence: bool = False) -> Contrasts:
-        return contrasts(self.split, self.point, anchors[self.focal], with_influence)
+    def contrasts(self, anchors: np.ndarray) -> list[Contrast]:
+        return self.unlinked.contrasts(anchors[self.focal])
 
-    def consequences(self) -> Consequences:
-        return Consequences(self.split, self.point, self.free)
+    def link(self, anchors: np.ndarray) -> bool:
+        """Moves the fit to the anchors' scales, at the cost of a pass; False if it is there already."""
+        x, distance = self.unlinked.linked(self.contrasts(anchors))
+        if distance > LINKED:
+            self._move_to(x)
+        return distance > LINKED
+
+    def exact_contrasts(self, anchors: np.ndarray) -> list[Contrast]:
+        x, optimum = self.split.fit_anchored(anchors[self.focal], self.unlinked.x)
+        self.converged &= optimum.converged
+        return anchored(self.split, anchors[self.focal], x, optimum.point, self.contrasts(anchors))
 
 
 @dataclass(frozen=True)
 class Modelled:
+    """`grade` is (2, n_focal, n_items), uniform and non-uniform. `contrasts` come batch by batch."""
+
     columns: Columns
     grade: np.ndarray
     flagged: np.ndarray
+    contrasts: list[list[Contrast]]
 
 
 class ModelScan:
+    """`fit` has the same items in all groups. There are no batches if no group can be compared, or a fit failed."""
+
     def __init__(self, sample: Sample, engine: Engine) -> None:
         self.sample, self.rules, self.engine = sample, sample.rules, engine
         self.focal = np.flatnonzero(sample.testable.any(1))
         self.fit = common_fit(sample, np.append(0, self.focal + 1), engine) if len(self.focal) else None
-        self.batches = self._batches() if self.fit and self.fit.converged else []
+        batches = self._batches() if self.fit and self.fit.converged else []
+        self.batches = [batch for batch in batches if batch.converged]
 
     def _batches(self) -> list[Batch]:
         load = 2 * self.sample.testable.sum()
@@ -75,48 +85,54 @@ class ModelScan:
 
     @property
     def converged(self) -> bool:
-        return self.fit is None or (self.fit.converged and all(batch.converged for batch in self.batches))
+        return sum(len(batch.focal) for batch in self.batches if batch.converged) == len(self.focal)
 
-    def run(self, anchors: np.ndarray | None) -> Purified[Modelled]:
-        start = np.broadcast_to(True if anchors is None else anchors, self.sample.testable.shape)
-        max_rounds = self.rules.max_rounds if anchors is None else 0
+    def run(self, given: np.ndarray | None) -> Purified[Modelled]:
+        start = np.broadcast_to(True if given is None else given, self.sample.testable.shape)
+        max_rounds = self.rules.max_rounds if given is None else 0
+        purified = purify(self._test, start, max_rounds)
+        for _ in range(MAX_LINKINGS):
+            if not sum(batch.link(purified.anchors) for batch in self.batches):
+                break
+            purified = purify(self._test, purified.anchors, max_rounds)
+        if given is None:
+            return purified
+        return purified._replace(found=self._judge([batch.exact_contrasts(start) for batch in self.batches]))
 
-        def refitted(anchors: np.ndarray) -> tuple[np.ndarray, Modelled]:
-            """Between fits, purification runs on the information alone, which costs no pass."""
-            for batch in self.batches:
-                batch.refit(anchors)
-            proposed, found = self._test(anchors)
-            settled = np.array_equal(proposed, anchors) or not max_rounds
-            return proposed if settled else purify(self._test, proposed, max_rounds).anchors, found
-
-        return purify(refitted, start, max_rounds)
-
-    def gathered(self, parts: list[np.ndarray], *trailing: int) -> np.ndarray:
+    def gathered(self, parts: list, *trailing: int) -> np.ndarray:
         """The batches' arrays as one for all focal groups."""
         whole = np.full((*self.sample.testable.shape, *trailing), np.nan)
         for batch, part in zip(self.batches, parts, strict=True):
             whole[batch.focal] = part
         return whole
 
-    @cached_property
-    def _ability_sd(self) -> np.ndarray:
-        return self.gathered([batch.consequences().ability_sd for batch in self.batches])
-
     def _test(self, anchors: np.ndarray) -> tuple[np.ndarray, Modelled]:
-        rules, found = self.rules, [batch.contrasts(anchors) for batch in self.batches]
-        effect, se, centre = (self.gathered([getattr(c, name) for c in found]) for name in ("effect", "se", "centre"))
-        tilt = self.gathered([c.departure[..., TILT] for c in found])
-        tilt_se = np.sqrt(self.gathered([c.covariance[..., TILT, TILT] for c in found]))
+        found = self._judge([batch.contrasts(anchors) for batch in self.batches])
+        size = np.fmax(np.abs(found.columns["effect"]), np.abs(found.columns["nonuniform_effect"]))
+        return unflagged(found.flagged, size, self.rules.min_anchors), found
+
+    def _judge(self, found: list[list[Contrast]]) -> Modelled:
+        def of(name: str, *trailing: int) -> np.ndarray:
+            return self.gathered([[getattr(contrast, name) for contrast in batch] for batch in found], *trailing)
+
+        rules, effect, tilt = self.rules, of("effect"), of("departure", 2)[..., TILT]
+        se, tilt_se = np.moveaxis(of("errors", 2), -1, 0)
         # A tilt is judged by the root mean square of the logits that it adds, over the range where the item measures.
-        sizes, errors = np.stack([effect, tilt * self._ability_sd]), np.stack([se, tilt_se * self._ability_sd])
+        reach = self.gathered([batch.consequences.ability_sd for batch in self.batches])
+        sizes, errors = np.stack([effect, tilt * reach]), np.stack([se, tilt_se * reach])
         p = p_value((sizes / errors) ** 2, 1, self.sample.pair_clusters)
         q, grades = q_values(p), rules.delta_class(DELTA_PER_LOGIT * sizes, abs(DELTA_PER_LOGIT) * errors, p)
-        flagged = rules.flags(grades, q).any(0)
-        columns = {"effect": effect, "se": se, "delta": DELTA_PER_LOGIT * effect, "p": p[0], "q": q[0]}
-        columns |= {
-            "effect_at": np.where(np.isnan(tilt), np.nan, centre),
+        columns = {
+            "effect": effect,
+            "se": se,
+            "delta": DELTA_PER_LOGIT * effect,
+            "p": p[0],
+            "q": q[0],
+            "effect_at": np.where(np.isnan(tilt), np.nan, of("centre")),
             "slope_difference": tilt,
             "slope_se": tilt_se,
+            "nonuniform_effect": sizes[1],
+            "nonuniform_p": p[1],
+            "nonuniform_q": q[1],
         }
-        columns |= {"nonuniform_effect": sizes[1], "nonuniform_p": p[1], "nonuniform_q": q[1]}
-        return unflagged(flagged, np.fmax(*np.abs(sizes)), rules.min_anchors), Modelled(columns, grades, flagged)
+        return Modelled(columns, grades, np.logical_or(*rules.flags(grades, q)), found)

@@ -69,7 +69,8 @@ class Sample:
     def of(cls, dataset: Dataset, groups: Groups, spec: Specification, rules: DifRules, engine: Engine) -> "Sample":
         sources = tuple(ScoreSource(partition, groups, spec) for partition in dataset.partitions)
         shape = (len(groups.labels), dataset.items.height, int(max_scores(dataset).max()) + 1)
-        counts, n_clusters = map(sum, zip(*engine.sweep(partial(_count, shape), sources), strict=True))
+        parts = zip(*engine.sweep(partial(_count, shape), sources), strict=True)
+        counts, n_clusters = (np.sum(part, 0) for part in parts)
         return cls(dataset, groups, spec, rules, sources, counts, n_clusters if spec.cluster else None)
 
     @cached_property

@@ -52,10 +52,8 @@ class _Scan:
         self.model = ModelScan(self.sample, engine)
         self.modelled = self.model.run(anchors)
         self.anchors = self.modelled.anchors
-        self.batches = [
-            (batch, batch.contrasts(self.anchors, self.design is not None), batch.consequences())
-            for batch in self.model.batches
-        ]
+        self.batches = list(zip(self.model.batches, self.modelled.found.contrasts, strict=True))
+        self.points = [batch.consequences.points(found, self.anchors[batch.focal]) for batch, found in self.batches]
 
     def _given_anchors(self) -> np.ndarray | None:
         if not self.request.anchors:
@@ -80,7 +78,7 @@ class _Scan:
             for part in tables
         )
         spec, request = self.request.spec, self.request
-        settings = {"model": spec.model, "weight": spec.weight, "cluster": list(spec.cluster)}
+        settings: dict[str, object] = {"model": spec.model, "weight": spec.weight, "cluster": list(spec.cluster)}
         settings |= {"missing": asdict(spec.missing), "anchors": list(request.anchors), "explain": request.explain}
         table = table.select(*LEADING, pl.exclude(LEADING))
         return Dif(table, groups, explained, curves, self.rules, settings, self.model.converged, self._notes())
@@ -102,7 +100,7 @@ class _Scan:
             "nonuniform_class": class_names(model.grade[1]),
             "anchor": self.anchors & sample.testable,
             **model.columns,
-            "score_effect": self.model.gathered([sums.item_points(found) for _, found, sums in self.batches]),
+            "score_effect": self.model.gathered([points["score_effect"] for points in self.points]),
             **self._likelihood_ratios(),
             "ets_class": class_names(observed.grade, direction, polytomous),
             **observed.columns,
@@ -140,7 +138,7 @@ class _Scan:
     def _likelihood_ratios(self) -> Columns:
         if not self.request.likelihood_ratio:
             return {}
-        found = self.model.gathered([likelihood_ratios(batch, self.anchors) for batch in self.model.batches], 2)
+        found = self.model.gathered([likelihood_ratios(batch, self.anchors, own) for batch, own in self.batches], 2)
         chi_square, df = found[..., 0], found[..., 1]
         return {"lr_chi2": chi_square, "lr_df": df, "lr_p": p_value(chi_square, df, self.sample.pair_clusters)}
 
@@ -155,11 +153,12 @@ class _Scan:
 
     def _groups(self, table: pl.DataFrame) -> pl.DataFrame:
         figures = {name: np.full(len(self.labels), np.nan) for name in GROUP_FIGURES}
-        for batch, _, consequences in self.batches:
+        for (batch, contrasts), points in zip(self.batches, self.points, strict=True):
+            x, _ = batch.unlinked.linked(contrasts)
             members = np.append(0, batch.focal + 1)
-            figures["mean"][members], figures["sd"][members] = consequences.abilities()
-            for name, values in consequences.test_points().items():
-                figures[name][members[1:]] = values
+            figures["mean"][members], figures["sd"][members] = batch.consequences.abilities(x)
+            for name in GROUP_FIGURES[2:]:
+                figures[name][members[1:]] = points[name]
         reasons = [f"the group {reason}" if reason else None for reason in self.sample.group_obstacles]
         columns = {"group": self.labels, "is_reference": np.arange(len(self.labels)) == 0, "n": self.groups.sizes}
         groups = pl.DataFrame(columns | {"reason": pl.Series(reasons, dtype=pl.String)} | figures, nan_to_null=True)
@@ -176,18 +175,17 @@ class _Scan:
 
     def _facets(self) -> pl.DataFrame:
         parts = [pl.DataFrame(schema={"group": pl.String} | facets.SCHEMA)]
-        for batch, found, _ in self.batches:
-            if self.design and found.influence is not None:
-                spread = batch.point.information if batch.point.meat is None else batch.point.meat
-                for focal, effect, influence in zip(batch.focal, found.effect, found.influence, strict=True):
-                    regression = facets.explain(self.design, effect, influence @ spread @ influence.T)
+        for batch, contrasts in self.batches:
+            for focal, contrast in zip(batch.focal, contrasts, strict=True):
+                if self.design:
+                    regression = facets.explain(self.design, contrast.effect, contrast.effect_covariance)
                     parts.append(regression.select(pl.lit(self.groups.labels[focal + 1]).alias("group"), pl.all()))
         return pl.concat(parts)
 
     def _curves(self) -> pl.DataFrame:
         parts = [pl.DataFrame(schema=CURVES)]
-        for number, (batch, _, consequences) in enumerate(self.batches):
-            curves = consequences.curves()
+        for number, batch in enumerate(self.model.batches):
+            curves = batch.consequences.curves()
             members = np.append(0, batch.focal + 1)[curves["group"]]
             names = {"group": self.labels.gather(members), "item": self.items.gather(curves["item"])}
             parts.append(pl.DataFrame(curves | names, nan_to_null=True).filter((members > 0) | (number == 0)))
@@ -210,7 +208,7 @@ class _Scan:
         share = self.modelled.found.flagged.sum(1) / np.maximum(self.sample.testable.sum(1), 1)
         if (share > 0.5).any():
             notes.append(
-                f"Most items are flagged for {', '.join(self.labels[1:].filter(share > 0.5))}. Which of them are at fault "
+                f"Most items are flagged for {', '.join(self.labels[1:].filter(share > 0.5))}. Which are at fault "
                 "then depends on the anchors, so choose those from the items' content."
             )
         return [f"{self.groups.variable}: {note}" for note in notes]

@@ -1,94 +1,134 @@
-"""The model in which each item has a cell for each group, and a group's cell may depart from the common item.
+"""The model in which each item has a cell for each group, and a focal group's cell may depart from the reference's.
 
 A departure has a shift, which is positive where the group finds the item harder, and a tilt, which is added to a free
-slope: logit = common logit - shift + tilt * theta. The engine fits it like any other parameter map.
+slope: logit = reference's logit - shift + tilt * theta. The engine fits it like any other parameter map.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
-from eirm_core.dif.groups import Groups, regrouped
+from eirm_core.dif.groups import regrouped
 from eirm_core.dif.sample import Sample
 from eirm_core.engine import Engine
 from eirm_core.estimation.objective import Objective, Point
-from eirm_core.estimation.optimiser import Optimiser
+from eirm_core.estimation.optimiser import Optimiser, Optimum
 from eirm_core.estimation.solution import Solution
 from eirm_core.estimation.sweep import Need
 from eirm_core.model import register as sides
 from eirm_core.model.model import with_copied_items
+from eirm_core.model.parameters import ParameterMap, Values
 
 SHIFT, TILT = 0, 1
-# A group that leaves a category empty may have no finite departure. This normal prior holds such a one.
-PRIOR_PRECISION = 1 / 3.0**2
+PRIOR_SD = np.array([3.0, 1.0])  # of a shift and of a tilt, where they need one
+
+
+@dataclass(frozen=True)
+class _GroupwiseMap(ParameterMap):
+    """Each group has its own cells, so its scale can move alone. Knowing that saves the optimiser most of its steps."""
+
+    group_of_value: np.ndarray = field(kw_only=True)
+
+    def gauge(self, values: Values, shear: bool) -> np.ndarray:
+        own = self.group_of_value[:, None] == np.arange(len(values.means))
+        return (super().gauge(values, shear)[:, None] * own[:, :, None]).reshape(values.size, -1)
 
 
 class SplitModel:
     """
     cell      : (n_groups, n_items) or -1; items are counted as in the dataset
-    departure : (n_focal, n_items, 2) the parameters of the shift and the tilt, or -1; the common ones come before them
+    departure : (n_focal, n_items, 2) the parameters of the shift and the tilt, or -1; the common fit's come first
+    scale     : for each focal group, the parameters that only anchors can identify: its mean, and perhaps its spread
+    steadying : (n_parameters,) precisions of weak priors on all departures
+    shrinkage : the same for the pairs that leave a category empty, and so may have no finite estimate without one
     """
 
     def __init__(self, sample: Sample, members: np.ndarray, common: Solution, engine: Engine) -> None:
         """members: the places in the sample of the groups that `common` was fitted to, the reference first."""
-        self.common, self.engine, base = common, engine, common.model
-        row = base.design.reader.row_of_item
+        self.engine, self.n_common, base = engine, len(common.x), common.model
+        row, models = base.design.reader.row_of_item, base.design.models
         group, item = np.nonzero((sample.n[members] > 0) & (row >= 0))
         self.cell = np.full((len(members), len(row)), -1)
         self.cell[group, item] = np.arange(len(item))
-        groups: Groups = sample.groups.only(members)
-        names = pl.Series("item", [f"{k}" for k in range(len(item))])
-        dataset = regrouped(sample.dataset, groups, sample.dataset.items[item].with_columns(names), self.cell)
+        copies = sample.dataset.items[item].with_columns(item=pl.int_range(len(item)).cast(pl.String))
+        dataset = regrouped(sample.dataset, sample.groups.only(members), copies, self.cell)
         self.model = with_copied_items(base, dataset, row[item], engine)
 
         testable = sample.testable[members[1:] - 1] & (row >= 0)
-        free = testable[..., None] & np.stack([row >= 0, base.design.models.free_slope[row]], -1)
-        self.n_common = len(common.x)
+        free = np.stack([testable, testable & models.free_slope[row]], -1)
         self.departure = np.where(free, self.n_common + free.cumsum().reshape(free.shape) - 1, -1)
-        parameters = self.model.parameters
-        self.model = replace(
-            self.model,
-            parameters=replace(
-                parameters,
-                names=(*parameters.names, *(f"departure {k}" for k in range(free.sum()))),
-                sides=(*parameters.sides, *[sides.PERSON_BY_ITEM] * free.sum()),
-                matrix=sparse.hstack([parameters.matrix, self._departures(group, item)], format="csr"),
-            ),
-        )
-        n_seen = (sample.counts[members] > 0).sum(2)
-        gaps = n_seen < base.design.models.n_steps[row] + 1
-        self.shrinkage = np.zeros(len(self.model.parameters))
-        self.shrinkage[self.departure[free & (gaps[1:] | gaps[0])[..., None]]] = PRIOR_PRECISION
+        self.model = replace(self.model, parameters=self._widened(group, item))
         self.start = np.append(common.x, np.zeros(free.sum()))
+        self.scale = [self._scale(k + 1, (own[:, TILT] == own[:, SHIFT]).all()) for k, own in enumerate(free)]
 
-    def _departures(self, group: np.ndarray, item: np.ndarray) -> sparse.csr_array:
-        on_items, positions = self.model.design.on_items, self.model.parameters.positions
-        cell, step = on_items.cells.of_predictor, on_items.step
+        gaps = (sample.counts[members] > 0).sum(2) <= models.n_steps[row]
+        precision = np.broadcast_to(PRIOR_SD**-2, free.shape)
+        self.steadying, self.shrinkage = (
+            np.append(np.zeros(self.n_common), prior[free])
+            for prior in (precision, precision * (gaps[1:] | gaps[0])[..., None])
+        )
+
+    def _widened(self, group: np.ndarray, item: np.ndarray) -> ParameterMap:
+        on_items, before = self.model.design.on_items, self.model.parameters
+        cell, step, n = on_items.cells.of_predictor, on_items.step, (self.departure >= 0).sum()
         # The nominal model compares each score with 0, so an equal move of all steps adds up along them.
         size = np.where(self.model.design.models.names[cell] == "nominal", step, 1)[:, None] * [-1.0, 1.0]
-        column = self.departure[group[cell] - 1, item[cell]]
+        column = self.departure[group[cell] - 1, item[cell]] - self.n_common
         used = (column >= 0) & ((group[cell] > 0) & (step > 0))[:, None]
-        shape = (positions.size, (self.departure >= 0).sum())
-        return sparse.csr_array((size[used], (positions.coefficients[:, 0][used], column[used] - self.n_common)), shape)
+        places = before.positions.coefficients[:, 0]
+        departures = sparse.csr_array((size[used], (places[used], column[used])), (before.positions.size, n))
+        strata = np.arange(len(self.cell))
+        return _GroupwiseMap(
+            (*before.names, *(f"departure {k}" for k in range(n))),
+            (*before.sides, *[sides.PERSON_BY_ITEM] * n),
+            before.positions,
+            sparse.hstack([before.matrix, departures], format="csr"),
+            before.offset,
+            before.unit_rows,
+            group_of_value=np.concatenate([np.repeat(group[cell], 2), strata, strata]),
+        )
+
+    def _scale(self, stratum: int, slopes_are_free: bool) -> np.ndarray:
+        at = self.model.parameters.positions
+        places = [at.means[stratum, 0], at.factors[stratum, 0, 0]][: 1 + slopes_are_free]
+        return self.model.parameters.matrix[places].indices
+
+    @property
+    def unlinked(self) -> np.ndarray:
+        """(n_parameters,) all but the groups' scales."""
+        return ~np.isin(np.arange(len(self.start)), np.concatenate(self.scale))
 
     def free_under(self, anchors: np.ndarray) -> np.ndarray:
-        """(n_parameters,) the common parameters, and the departures of the pairs that are not anchors."""
-        free = np.arange(len(self.start)) < self.n_common
-        free[self.departure[(self.departure >= 0) & ~anchors[..., None]]] = True
-        return free
+        """(n_parameters,) all but the anchors' departures."""
+        return ~np.isin(np.arange(len(self.start)), self.departure[anchors])
 
-    def maximise(self, free: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, float, bool]:
-        """With the other parameters at zero: the estimates, the log-likelihood with its priors, and convergence."""
-        parameters, kept = self.model.parameters, np.flatnonzero(free)
-        names, own_sides = (tuple(values[k] for k in kept) for values in (parameters.names, parameters.sides))
-        parameters = replace(parameters, names=names, sides=own_sides, matrix=parameters.matrix[:, kept])
+    def fit_apart(self) -> tuple[np.ndarray, bool]:
+        """Every pair on its own, with the scales as in the common fit. A Newton step will take the priors off again."""
+        x, optimum = self._maximise(self.unlinked, self.start, self.steadying, roughly=True)
+        return x, optimum.converged
+
+    def fit_anchored(self, anchors: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, Optimum]:
+        """The optimum's point has the parameters that are `free_under` the anchors only."""
+        free = self.free_under(anchors)
+        return self._maximise(free, start * free, self.shrinkage, roughly=False)
+
+    def _maximise(
+        self, free: np.ndarray, start: np.ndarray, priors: np.ndarray, roughly: bool
+    ) -> tuple[np.ndarray, Optimum]:
+        every, kept, x = self.model.parameters, np.flatnonzero(free), start * ~free
+        parameters = replace(
+            every,
+            names=tuple(every.names[k] for k in kept),
+            sides=tuple(every.sides[k] for k in kept),
+            matrix=every.matrix[:, kept],
+            offset=every.offset + every.matrix @ x,
+        )
         objective = Objective(replace(self.model, parameters=parameters), self.engine)
-        optimum = Optimiser(objective, self.shrinkage[kept]).maximise(start[kept])
-        x = np.zeros(len(free))
+        optimum = Optimiser(objective, priors[kept]).maximise(start[kept], roughly)
         x[kept] = optimum.point.x
-        return x, optimum.point.value, optimum.converged
+        return x, optimum
 
     def inform(self, x: np.ndarray) -> Point:
         """The gradient, the information and the sandwich's meat of every departure at once, from one pass."""
@@ -96,7 +136,6 @@ class SplitModel:
         prior = np.diag(self.shrinkage)
         return replace(
             point,
-            value=point.value - self.shrinkage @ x**2 / 2,
             gradient=point.gradient - self.shrinkage * x,
             information=point.information + prior,
             meat=None if point.meat is None else point.meat + prior,

@@ -15,6 +15,8 @@ from eirm_core.dif.sample import Sample, max_scores
 from eirm_core.engine import Arrays, Engine
 from eirm_core.model.shard import summing
 
+Inputs = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
 MIN_BOOKLET = 10  # persons; a rarer set of items would give hardly a stratum with both groups
 MAX_ENTRIES = 8_000_000  # in one table; the most common booklets come first
 
@@ -33,7 +35,7 @@ class Matching:
     keys: np.ndarray
     first_row: np.ndarray
 
-    def inputs(self, arrays: Arrays) -> tuple[np.ndarray, ...]:
+    def inputs(self, arrays: Arrays) -> Inputs:
         """What the kernels' arguments start with."""
         group, own = self.group_of[arrays["group"]], _keys(self.item_keys, arrays)
         place = np.searchsorted(self.keys, own).clip(max=len(self.keys) - 1)

@@ -79,7 +79,7 @@ class ScoreSpread:
             self._add_hidden(columns, sum(blocks, np.zeros((len(columns),) * 2, self.dtype)))
             if len(terms.mean_score) > 1:  # an expansion, rather than the nodes themselves
                 last = [np.diag(block) for block in blocks[-2 * node.prior_mean.shape[1] :]]
-                self.last_terms[:, columns] += np.reshape(last, (2, -1, len(columns))).sum(1)
+                self.last_terms[:, columns] += np.reshape(last, (2, len(last) // 2, len(columns))).sum(1)
         if scores is not None:
             adder = summing(levels[-1].of_person if levels else shard.cluster)
             adder.data = shard.weight if levels else shard.weight * self.unit_weight

@@ -11,7 +11,7 @@ COUNT, OUTCOME, RESTED, REST, REST_SQUARED = range(5)
 N_SUMS = 5
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=True, error_model="numpy")
 def add_answers(
     offsets: np.ndarray,
     item: np.ndarray,
@@ -25,16 +25,16 @@ def add_answers(
 ) -> None:
     """Adds to (n_items, n_cells, N_SUMS) `sums`, and notes each person's count of scores and a hash of their items."""
     for p in range(len(offsets) - 1):
+        responses = range(np.uint64(offsets[p]), np.uint64(offsets[p + 1]))  # unsigned indices skip a test for wrapping
         points, possible, count, digest = 0, 0, 0, 17
-        for r in range(offsets[p], offsets[p + 1]):
+        for r in responses:
             digest = (digest ^ item[r]) * 1099511628211 + 1
-            if score[r] >= 0:
-                points += score[r]
-                possible += max_score[item[r]]
-                count += 1
+            points += max(score[r], 0)
+            possible += max_score[np.uint32(item[r])] * (score[r] >= 0)
+            count += score[r] >= 0
         n_scored[p], form[p] = count, digest
-        for r in range(offsets[p], offsets[p + 1]):
-            i, cell = item[r], (answer[r] if answer[r] >= 0 else outcome[r]) - FIRST_CELL
+        for r in responses:
+            i, cell = np.uint32(item[r]), np.uint32((answer[r] if answer[r] >= 0 else outcome[r]) - FIRST_CELL)
             sums[i, cell, COUNT] += 1
             sums[i, cell, OUTCOME] += outcome[r]
             others = possible - max_score[i] * (score[r] >= 0)
@@ -51,11 +51,12 @@ def add_forms(offsets: np.ndarray, outcome: np.ndarray, row: np.ndarray, sums: n
     for p in range(len(offsets) - 1):
         if row[p] >= 0:
             total, squares = 0, 0
-            for r in range(offsets[p], offsets[p + 1]):
-                score = max(outcome[r], 0)
+            outcomes, by_item = outcome[offsets[p] : offsets[p + 1]], sums[row[p], 2:]
+            for k in range(np.uint64(len(outcomes))):
+                score = max(outcomes[k], 0)
                 total += score
                 squares += score * score
-                sums[row[p], 2 + r - offsets[p]] += score
+                by_item[k] += score
             sums[row[p], 0] += total * total
             sums[row[p], 1] += squares
 

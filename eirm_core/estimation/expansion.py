@@ -72,9 +72,9 @@ def _batches(booklet: np.ndarray) -> Iterator[slice]:
 
 
 def _degree(table: ScoreTable, posterior: Posterior) -> int:
-    """Enough for standard errors right to four digits: the terms fall off with the logits that a posterior spans."""
+    """The terms fall off with the logits that a posterior spans. For few persons, further ones cost nothing."""
     span = table.steepest_slope * np.sqrt(np.diagonal(posterior.covariance, axis1=1, axis2=2).mean(0).max())
-    return int(np.clip(np.ceil(1.4 + 2.4 * span), 3, 10))
+    return int(np.clip(np.ceil(1 + 2.4 * span) + (len(posterior.mean) < 2000), 3, 10))
 
 
 def _basis(n_dimensions: int, degree: int) -> np.ndarray:

@@ -20,7 +20,7 @@ from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values, assembled
 
 DIFFERENCE_STEP = 1e-3  # in complete-data standard errors
-EXPANSION_TOLERANCE = 2e-4  # on a diagonal entry of the information
+EXPANSION_TOLERANCE = 5e-4  # on a diagonal entry of the information
 
 
 @dataclass(frozen=True)

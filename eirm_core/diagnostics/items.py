@@ -7,13 +7,11 @@ from operator import add
 import numpy as np
 import polars as pl
 
+from eirm_core.diagnostics.limits import MEAN_SQUARE_RANGE, RMSD_CUT
 from eirm_core.diagnostics.posteriors import Posteriors, ScoreMoments, mean_squares, solution_of
 from eirm_core.engine import Arrays, Engine, Threads
 from eirm_core.model.shard import entries_of, summing
 from eirm_core.results.fit import Fit
-
-MEAN_SQUARE_RANGE = (0.8, 1.2)
-RMSD_CUT = 0.12
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ class ObservedScan:
                 influence = mantel.influence(strata.item)
                 spread = strata.spread(anchors[focal], influence, self.engine)
                 design_effect = spread * scale**2 / mantel.simple_spread(influence)
-            for name, values in self._statistics(mantel, design_effect, self.sample.testable[focal]).items():
+            for name, values in self._statistics(mantel, design_effect, focal).items():
                 found[name][focal] = values
         p = found["mh_p"] = p_value(found["mh_chi2"], 1, self.sample.pair_clusters)
         found["mh_q"] = q_values(p)
@@ -73,9 +73,11 @@ class ObservedScan:
         flagged = rules.flags(grade, found["mh_q"])
         return unflagged(flagged, found["smd_effect"], rules.min_anchors), Observed(found, grade, flagged, tables)
 
-    def _statistics(self, mantel: Mantel, design_effect: np.ndarray, testable: np.ndarray) -> Columns:
+    def _statistics(self, mantel: Mantel, design_effect: np.ndarray, focal: np.ndarray) -> Columns:
         # In a test that adapts item by item, the few who share a booklet are no sample of those who took the item.
-        enough = testable & (mantel.n_matched >= self.rules.min_cases / 2)
+        enough = self.sample.testable[focal] & (
+            2 * mantel.n_matched >= np.minimum(self.sample.n[1:][focal], self.sample.n[0])
+        )
         delta, se = (np.where(self.binary, values, np.nan) for values in mantel.delta())
         smd, smd_effect = mantel.smd()
         columns = {

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 from scipy.special import chdtrc, fdtrc, ndtri
 
-from eirm_core.diagnostics.items import MEAN_SQUARE_RANGE, RMSD_CUT
+from eirm_core.diagnostics.limits import MEAN_SQUARE_RANGE, RMSD_CUT
 from eirm_core.errors import DesignError
 
 DELTA_PER_LOGIT = -2.35  # the ETS scale is negative where the focal group finds an item harder

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from eirm_core.analysis.comparison import compare as compare
     from eirm_core.api import fit as fit
+    from eirm_core.checks.check import check as check
     from eirm_core.data.dataset import MissingRules as MissingRules
     from eirm_core.data.layout import Layout as Layout
     from eirm_core.diagnostics.dependence import q3 as q3
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that commands which fit nothing start at once.
 _HOMES = {
     "fit": "api",
+    "check": "checks.check",
     "compare": "analysis.comparison",
     "Fit": "results.fit",
     "load_fit": "results.files",

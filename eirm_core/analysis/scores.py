@@ -1,24 +1,122 @@
 """Scores of single persons."""
 
+from copy import copy
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import polars as pl
 
-from eirm_core.engine import Engine, Threads
+from eirm_core.analysis.applying import apply, estimated_effects, is_stored
+from eirm_core.engine import Arrays, Engine
 from eirm_core.errors import InputError
+from eirm_core.estimation.accuracy import Accuracy
+from eirm_core.estimation.integral import Integrand
+from eirm_core.estimation.nesting import Nesting
+from eirm_core.estimation.rules import Adaptive
+from eirm_core.estimation.solution import Moments, Solution
+from eirm_core.model.grouping import Units
+from eirm_core.model.new_data import NewData, read_ids
+from eirm_core.model.parameters import Values
+from eirm_core.model.shard import Shard
 from eirm_core.results.fit import Fit
-from eirm_core.results.items import ItemTable
+
+METHODS = ("eap", "map", "wle", "ml")
+LEVEL_SPAN = 4.0  # standard deviations of the schools' effects that the grid allows for
 
 
-def scores(fit: Fit, method: str, engine: Engine | None) -> pl.DataFrame:
-    if method != "eap":
-        raise InputError(f"There is no scoring method '{method}'. Choose eap.")
+def scores(fit: Fit, method: str, new: NewData | None, residual: bool, engine: Engine) -> pl.DataFrame:
+    if method not in METHODS:
+        raise InputError(f"There is no scoring method '{method}'. Choose from {', '.join(METHODS)}.")
+    solution = fit.solution if new is None else _solution_on(fit, new, engine)
+    if solution is None:
+        raise InputError("This fit holds no data, as a saved fit never does. Pass the data.")
+    if method in ("wle", "ml"):
+        if residual:
+            raise InputError(f"'{method}' does not use the population, so it has no residual. Use eap or map.")
+        from eirm_core.scoring.persons import likelihood_scores
+
+        table = likelihood_scores(solution, "wle" if method == "wle" else "ml", engine)
+    else:
+        table = _posterior_scores(fit, solution, method, residual, engine)
+    return _as_given(fit, solution, table) if new is None else _in_order(table, new.persons[fit.id])
+
+
+def plausible_values(fit: Fit, n: int, seed: int, engine: Engine) -> pl.DataFrame:
+    from eirm_core.scoring import plausible
+
     if (solution := fit.solution) is None:
-        raise InputError("A fit that was loaded holds no responses to score.")
-    moments, responded = solution.persons(engine or Threads())
-    moments = moments.transformed(np.linalg.inv(ItemTable(solution).rotation(solution.x)))
-    names, columns = solution.model.design.loadings.names, []
+        raise InputError("This fit holds no data, as a saved fit never does. Fit the data with its items as `anchors`.")
+    theta = plausible.plausible_values(solution, n, seed, engine)
+    theta = np.linalg.inv(fit.frozen.rotation) @ theta if fit.specification.factors else theta
+    table = solution.dataset.persons([fit.id]).hstack(plausible.value_columns(theta, list(fit.frozen.dimensions)))
+    return _as_given(fit, solution, table)
+
+
+def _posterior_scores(fit: Fit, solution: Solution, method: str, residual: bool, engine: Engine) -> pl.DataFrame:
+    if method == "map":
+        laplace = copy(solution.accuracy)
+        laplace.nodes = 1  # its one node stands at the mode
+        solution = replace(solution, accuracy=laplace)
+    moments, responded = _residuals(solution, engine) if residual else solution.persons(engine)
+    moments = moments.transformed(np.linalg.inv(fit.frozen.rotation))
+    names, columns = fit.frozen.dimensions, []
     for d, name in enumerate(names):
         suffix = f"_{name}" if len(names) > 1 else ""
         for label, numbers in ((f"theta{suffix}", moments.mean), (f"se{suffix}", moments.sd)):
             columns.append(pl.Series(label, np.where(responded, numbers[:, d], np.nan), nan_to_null=True))
     return solution.dataset.persons([fit.id]).with_columns(columns)
+
+
+def _as_given(fit: Fit, solution: Solution, table: pl.DataFrame) -> pl.DataFrame:
+    if solution.dataset.cluster and fit.source and not is_stored(fit.source[0]):
+        return _in_order(table, read_ids(*fit.source))
+    return table
+
+
+def _in_order(table: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
+    """Partitions keep schools together, which is not the order that the caller knows."""
+    return table[Units(table.select(ids.name)).index(ids.to_frame())]
+
+
+def _solution_on(fit: Fit, new: NewData, engine: Engine) -> Solution:
+    if not new.has_responses:
+        wanted = f"a column '{new.layout.response}'" if new.layout.response else "a column for each item"
+        raise InputError(
+            f"The data have no responses to score: they need {wanted}. "
+            "If long data call their response column otherwise, name it with `response`."
+        )
+    applied, known = apply(fit, new, engine), partial(estimated_effects, fit, None)
+    values, dataset = applied.values(known), new.answered(fit.specification.missing)[0]
+    model = applied.model(dataset, values)
+    accuracy, persons = Accuracy(model), model.design.persons
+    departures = applied.prior_means(values, known) - values.means[applied.stratum]
+    designs = [np.abs(persons.effect_design(level, new.persons)).max() for level in persons.levels]
+    spread = LEVEL_SPAN * max(designs, default=0) * np.linalg.norm(values.regression[persons.n_given :], axis=0)
+    spread += np.sqrt(np.diagonal(values.covariances, axis1=1, axis2=2)).max(0)  # a perfect score lies far out
+    accuracy.reach = np.maximum([-departures.min(0), departures.max(0)], 0) + spread
+    accuracy.fineness = fit.frozen.fineness
+    return Solution(dataset, model, np.zeros(0), np.zeros((0, 0)), accuracy)
+
+
+def _residuals(solution: Solution, engine: Engine) -> tuple[Moments, np.ndarray]:
+    """Like `Solution.persons`, for what is left of theta beside the predictors and the schools."""
+    values, accuracy = solution.values, solution.accuracy
+    rules = accuracy.rules(values, accuracy.test_information(values))
+    task = partial(_shard_residuals, values, rules.integrand(solution.model, values), rules.levels)
+    first, second, responded = map(np.concatenate, zip(*engine.sweep(task, solution.model.sources), strict=True))
+    return Moments.of_mixture(first, second), responded
+
+
+def _shard_residuals(
+    values: Values, integrand: Integrand, rules: tuple[Adaptive, ...], arrays: Arrays
+) -> tuple[np.ndarray, ...]:
+    shard = Shard(**arrays)
+    persons = integrand.open(shard)
+    first, second = np.zeros((len(shard), values.n_dimensions)), np.zeros((len(shard), *values.factors.shape[1:]))
+    for node in Nesting(shard, values, persons, rules).nodes():
+        posterior = persons.at(node.prior_mean)
+        own = posterior.mean - node.prior_mean
+        first += node.share[:, None] * own
+        second += node.share[:, None, None] * (posterior.covariance + own[:, :, None] * own[:, None])
+    return tuple(map(shard.in_partition_order, (first, second, np.diff(shard.code_offsets) > 0)))

@@ -59,7 +59,8 @@ def load_fit(folder: storage.Uri) -> Fit:
         covariance = tables.pop("covariance")["value"].to_numpy().reshape(2 * [tables["parameters"].height])
         frozen = Frozen.from_json(json.loads(content(MODEL)), tables.pop("scoring"))
         settings = with_tuples(record["specification"])
-        spec = Specification(**settings | {"missing": MissingRules(**settings["missing"])})
+        settings["missing"] = MissingRules(**settings["missing"])
+        spec = Specification(**settings)
         parts: dict[str, Any] = tables | {name: record[name] for name in FACTS}
     except (KeyError, TypeError, AttributeError) as error:
         raise _damaged(folder, f"{RECORD} is incomplete ({error})") from None

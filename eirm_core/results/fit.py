@@ -1,19 +1,21 @@
 """A fitted model, as users see it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
 
 from eirm_core.data.layout import Layout
 from eirm_core.data.storage import Uri
-from eirm_core.engine import Engine
+from eirm_core.engine import Engine, Threads
 from eirm_core.errors import InputError
 from eirm_core.model.specification import Specification
 
 if TYPE_CHECKING:
+    from eirm_core.analysis.hypotheses import Written
     from eirm_core.estimation.solution import Solution
     from eirm_core.model.frozen import Frozen
 
@@ -98,19 +100,120 @@ class Fit:
             raise InputError(f"The model has no effects of '{level}'; it has: {known}. For persons, use scores().")
         return rows.drop("level").rename({"unit": level})
 
-    def scores(self, method: str = "eap", *, engine: Engine | None = None) -> pl.DataFrame:
-        """The id column, theta and se, for each dimension. A person without responses gets none."""
+    def scores(
+        self,
+        method: str = "eap",
+        data: Any = None,
+        *,
+        residual: bool = False,
+        items: Any = None,
+        response: str | None = None,
+        layout: Layout | None = None,
+        engine: Engine | None = None,
+    ) -> pl.DataFrame:
+        """The id column, theta and se, for each dimension. A person without responses gets none.
+
+        method   : "eap" is the posterior mean, "map" the conditional mode, "ml" the maximum likelihood estimate,
+                   which extreme scores lack, and "wle" Warm's weighted one
+        data     : other persons to score, read as in `predict`; their schools' effects come from their own responses
+        residual : leaves out what the predictors, groups and schools add to theta, as lme4's ranef() does
+        """
+        from eirm_core.analysis.applying import read_for
         from eirm_core.analysis.scores import scores
 
-        return scores(self, method, engine)
+        as_fitted = all(setting is None for setting in (data, items, response, layout))
+        new = None if as_fitted else read_for(self, data, items, response, layout)
+        return scores(self, method, new, residual, engine or Threads())
 
-    def summary(self) -> str:
+    def plausible_values(self, n: int = 10, seed: int = 1, *, engine: Engine | None = None) -> pl.DataFrame:
+        """The id column and pv1, pv2, ... for each dimension: draws from each person's posterior, responses or none.
+
+        They give unbiased figures for the groups that the model's predictors describe. They are no one's own score.
+        """
+        from eirm_core.analysis.scores import plausible_values
+
+        return plausible_values(self, n, seed, engine or Threads())
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        type: Literal["response", "probabilities", "link"] = "response",
+        effects: bool | str | Sequence[str] = True,
+        items: Any = None,
+        response: str | None = None,
+        layout: Layout | None = None,
+    ) -> pl.DataFrame:
+        """The id, the item and the prediction, for each row of long data or each person and item of wide data.
+
+        data     : a frame or a path, with or without responses; by default the data of the fit
+        type     : gives the column `expected`; `p0`, `p1` and so on; or `link`, numbered by step if there are several
+        effects  : the levels whose random effects count, or all, or none. A new school or item has an effect of 0.
+                   A person's is the conditional mode given that person's responses in `data`, and 0 without any
+        items    : the items that wide data were given, or a table that describes new items
+        response : the response column of long data, if it is not that of the formula, or else `response`
+        layout   : replaces the settings with which the fit's data were read
+        """
+        from eirm_core.analysis.applying import read_for
+        from eirm_core.analysis.prediction import predict
+
+        return predict(self, read_for(self, data, items, response, layout), type, effects)
+
+    def simulate(
+        self,
+        data: Any = None,
+        *,
+        seed: int,
+        effects: bool | str | Sequence[str] = True,
+        items: Any = None,
+        response: str | None = None,
+        layout: Layout | None = None,
+    ) -> pl.DataFrame:
+        """The data, read as in `predict`, with responses drawn from the model. What was not given stays so.
+
+        Persons are drawn anew, as are new schools and items. Known ones keep their effects at the levels in `effects`.
+        """
+        from eirm_core.analysis.applying import read_for
+        from eirm_core.analysis.simulation import simulate
+
+        return simulate(self, read_for(self, data, items, response, layout), seed, effects)
+
+    def wald(self, *hypotheses: "Written") -> pl.DataFrame:
+        """One joint test of all the hypotheses; without any, a test of each term.
+
+        A term ("btype"), a parameter ("btype[scold]") or a pattern ("item[S1*") says that those weights are 0, as
+        do weights by name or a matrix with a column for each parameter. An equation reads "a - 2 b = 0.5".
+        """
+        from eirm_core.analysis.wald import wald
+
+        return wald(self, hypotheses)
+
+    def contrast(self, *contrasts: "Written", level: float = 0.95, **named: "Written") -> pl.DataFrame:
+        """A row of estimate, se, z, p, lower and upper for each sum, such as "btype[scold] - btype[shout]"."""
+        from eirm_core.analysis.wald import contrast
+
+        return contrast(self, contrasts, named, level)
+
+    def intervals(self, level: float = 0.95) -> pl.DataFrame:
+        """`parameters` with z, p, lower and upper."""
+        from eirm_core.analysis.wald import intervals
+
+        return intervals(self, level)
+
+    def odds_ratios(self, level: float = 0.95) -> pl.DataFrame:
+        """Given the random effects. Where items have slopes, the terms of theta have no one odds ratio and no row."""
+        from eirm_core.analysis.wald import odds_ratios
+
+        return odds_ratios(self, level)
+
+    def summary(self, *, full: bool = False) -> str:
+        """Long lists, such as that of the items, are cut short unless `full`."""
         from eirm_core.results.summary import summary
 
-        return summary(self)
+        return summary(self, full)
 
     def save(self, folder: Uri) -> None:
-        """Writes fit.json, items.csv, parameters.csv and the tables that `load_fit` reads. None describes a person."""
+        """Writes fit.json, items.csv, parameters.csv and what `load_fit` reads. None of it describes a person."""
         from eirm_core.results.files import save_fit
 
         save_fit(self, folder)

@@ -1,0 +1,65 @@
+"""From a fit and what the caller passed to the model on those data, and to the effects of its schools and items."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from eirm_core.data import storage
+from eirm_core.data.layout import Layout
+from eirm_core.data.readers import is_path
+from eirm_core.data.stored import is_dataset
+from eirm_core.engine import Engine
+from eirm_core.errors import InputError
+from eirm_core.model.applied import Applied
+from eirm_core.model.frozen import Spread
+from eirm_core.model.new_data import NewData
+from eirm_core.results.fit import Fit
+
+
+def read_for(fit: Fit, data: Any, items: Any, response: str | None, layout: Layout | None) -> NewData:
+    if data is None:
+        if fit.source is None:
+            raise InputError("This fit holds no data, as a saved fit never does. Pass the data.")
+        data, layout = fit.source[0], replace(fit.source[1], decisions=(), cluster=fit.frozen.layout.cluster)
+    if is_stored(data):
+        raise InputError(f"{storage.display(data)} is an ingested dataset. Pass the file or frame it was made from.")
+    own = fit.frozen.layout
+    layout = layout or own
+    response = response or layout.response or own.response
+    layout = replace(layout, id=fit.id, response=response, labels=layout.labels or own.labels)
+    return NewData(fit.frozen, data, items, layout)
+
+
+def is_stored(data: Any) -> bool:
+    return is_path(data) and is_dataset(data)
+
+
+def apply(fit: Fit, new: NewData, engine: Engine) -> Applied:
+    return Applied(new, fit.specification, dict(fit.parameters.select("term", "estimate").rows()), engine)
+
+
+def chosen_levels(fit: Fit, effects: bool | str | Sequence[str]) -> set[str]:
+    levels = [fit.id, *dict.fromkeys(spread.level for spread in fit.frozen.spreads)]
+    if isinstance(effects, bool):
+        return set(levels) if effects else set()
+    chosen = {effects} if isinstance(effects, str) else set(effects)
+    if unknown := chosen - set(levels):
+        raise InputError(f"The model has no effects of '{min(unknown)}'; it has: {', '.join(levels)}.")
+    return chosen
+
+
+def known_effects(fit: Fit, spread: Spread, labels: list[str]) -> np.ndarray:
+    """(n_units, n_terms); NaN for a unit that the fit has not seen."""
+    units, rows = pl.DataFrame({"unit": labels}), fit.effects.filter(pl.col("level") == spread.level)
+    found = (
+        units.join(rows.filter(pl.col("term") == term), "unit", "left", maintain_order="left") for term in spread.terms
+    )
+    return np.column_stack([table["estimate"].to_numpy() for table in found])
+
+
+def estimated_effects(fit: Fit, levels: set[str] | None, spread: Spread, labels: list[str]) -> np.ndarray:
+    """Zero for new units, and for the levels that are not among those chosen."""
+    return np.nan_to_num(known_effects(fit, spread, labels)) * (levels is None or spread.level in levels)

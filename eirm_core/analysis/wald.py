@@ -1,0 +1,123 @@
+"""Tests and intervals from the covariance of the estimates.
+
+A sandwich from m + 1 clusters is itself uncertain, so there the references are t(m) and the adjusted F of Korn and
+Graubard (1990). With many clusters they are the normal and the chi-square.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import polars as pl
+from scipy.special import chdtrc, fdtrc, ndtr, ndtri, stdtr, stdtrit
+
+from eirm_core.analysis.hypotheses import Hypotheses, Hypothesis, Written
+from eirm_core.errors import InputError
+from eirm_core.model import register as sides
+from eirm_core.results.fit import Fit
+
+
+def wald(fit: Fit, written: Sequence[Written]) -> pl.DataFrame:
+    reader = Hypotheses(_usable(fit))
+    if parts := [reader.read(each) for each in written]:
+        weights, value = np.vstack([part.weights for part in parts]), np.concatenate([part.value for part in parts])
+        hypotheses = [Hypothesis(", ".join(part.label for part in parts), weights, value)]
+    else:
+        hypotheses = reader.each_term()
+    schema = {"hypothesis": pl.String, "chisq": pl.Float64, "df": pl.Int64, "p": pl.Float64, "reference": pl.String}
+    return pl.DataFrame([_joint_test(fit, hypothesis) for hypothesis in hypotheses], schema, orient="row")
+
+
+def contrast(fit: Fit, written: Sequence[Written], named: Mapping[str, Written], level: float) -> pl.DataFrame:
+    reader, rows = Hypotheses(_usable(fit)), []
+    if not written and not named:
+        raise InputError('Give a contrast, such as "btype[scold] - btype[shout]".')
+    for label, each in [*((None, each) for each in written), *named.items()]:
+        hypothesis = reader.read(each)
+        if len(hypothesis.value) != 1:
+            raise InputError(f"'{hypothesis.label}' stands for several parameters. Test them together with wald().")
+        departure, covariance = _moments(fit, hypothesis)
+        rows.append((label or hypothesis.label, departure[0], np.sqrt(covariance[0, 0])))
+    return with_tests(fit, pl.DataFrame(rows, ["contrast", "estimate", "se"], orient="row"), level)
+
+
+def intervals(fit: Fit, level: float) -> pl.DataFrame:
+    """A variance gets no test, and an interval on the log scale, which keeps it positive."""
+    table = with_tests(fit, _usable(fit), level)
+    is_variance = (pl.col("side") == sides.VARIANCE) & pl.col("term").str.starts_with("var(")
+    estimate = pl.col("estimate")
+    return table.with_columns(
+        *(pl.when(~is_variance).then(name) for name in ("z", "p")),
+        *(
+            pl.when(is_variance).then(estimate * (pl.col(end) / estimate - 1).exp()).otherwise(end).alias(end)
+            for end in ("lower", "upper")
+        ),
+    ).select(pl.exclude("side"), "side")
+
+
+def odds_ratios(fit: Fit, level: float) -> pl.DataFrame:
+    if fit.specification.link != "logit":
+        raise InputError("The weights of a probit model are not log odds ratios. Fit it with the logit link.")
+    anchored = any(name.startswith("a") and a != 1 for row in fit.frozen.anchors.values() for name, a in row.items())
+    has_slopes = anchored or sides.SLOPE in fit.parameters["side"] or "offset" in (fit.specification.slopes or "")
+    in_logit = [sides.ITEM, sides.PERSON_BY_ITEM, *([] if has_slopes else [sides.PERSON])]
+    rows = intervals(fit, level).filter(pl.col("side").is_in(in_logit))
+    return rows.select(
+        "term", pl.col("estimate").exp().alias("odds_ratio"), pl.col("lower", "upper").exp(), "p", "side"
+    )
+
+
+def with_tests(fit: Fit, table: pl.DataFrame, level: float = 0.95) -> pl.DataFrame:
+    """Adds z, p, lower and upper to a table of estimate and se."""
+    if not 0 < level < 1:
+        raise InputError(f"The level must lie between 0 and 1, such as 0.95, not {level}.")
+    z, df = (table["estimate"] / table["se"]).to_numpy(), cluster_df(fit)
+    tail = ndtr(-np.abs(z)) if df is None else stdtr(df, -np.abs(z))
+    margin = float(ndtri((1 + level) / 2) if df is None else stdtrit(df, (1 + level) / 2)) * pl.col("se")
+    return table.with_columns(
+        z=pl.Series(z, nan_to_null=True),
+        p=pl.Series(2 * tail, nan_to_null=True),
+        lower=pl.col("estimate") - margin,
+        upper=pl.col("estimate") + margin,
+    )
+
+
+def cluster_df(fit: Fit) -> int | None:
+    return None if fit.n_clusters is None else fit.n_clusters - 1
+
+
+def _usable(fit: Fit) -> pl.DataFrame:
+    if not fit.converged:
+        raise InputError("The fit did not converge, so its standard errors mean nothing. See its notes.")
+    return fit.parameters
+
+
+def _moments(fit: Fit, hypothesis: Hypothesis) -> tuple[np.ndarray, np.ndarray]:
+    used = np.flatnonzero(hypothesis.weights.any(0))
+    rows, weights = fit.parameters[used], hypothesis.weights[:, used]
+    if rows["estimate"].has_nulls() or rows["se"].null_count() == rows.height:
+        raise InputError(f"'{hypothesis.label}' involves nothing that was estimated, or something that cannot be.")
+    is_variance = ((rows["side"] == sides.VARIANCE) & rows["term"].str.starts_with("var(")).to_numpy()
+    if (((weights != 0).sum(1) == 1) & weights[:, is_variance].any(1) & (hypothesis.value == 0)).any():
+        raise InputError("A variance of 0 lies on the boundary, where a Wald test fails. Use compare() on two fits.")
+    covariance = np.nan_to_num(fit.covariance[np.ix_(used, used)])
+    return weights @ rows["estimate"].to_numpy() - hypothesis.value, weights @ covariance @ weights.T
+
+
+def _joint_test(fit: Fit, hypothesis: Hypothesis) -> tuple[str, float, int, float, str]:
+    departure, covariance = _moments(fit, hypothesis)
+    sd, m = np.sqrt(np.maximum(np.diag(covariance), 1e-300)), cluster_df(fit)
+    estimated = hypothesis.weights * fit.parameters["se"].fill_null(0).to_numpy() / sd[:, None]
+    df = int(np.linalg.matrix_rank(estimated[:, estimated.any(0)]))
+    if m is not None and df > m:
+        raise InputError(
+            f"{m + 1} clusters cannot test the {df} parameters of '{hypothesis.label}' at once. Test fewer."
+        )
+    sizes, axes = np.linalg.eigh(covariance / np.outer(sd, sd))
+    projected = (departure / sd) @ axes
+    if np.abs(projected[:-df]).max(initial=0) > 1e-6 * (1 + np.abs(projected[-df:]).max()):
+        raise InputError(f"The equations '{hypothesis.label}' contradict each other. Remove one.")
+    chisq = float((projected[-df:] ** 2 / sizes[-df:]).sum())
+    if m is None:
+        return hypothesis.label, chisq, df, float(chdtrc(df, chisq)), f"chisq({df})"
+    left = m - df + 1
+    return hypothesis.label, chisq, df, float(fdtrc(df, left, chisq / df * left / m)), f"F({df}, {left})"

@@ -49,7 +49,7 @@ def scan_dif(
     The other settings are those of `fit`.
     """
     variables = tuple(dict.fromkeys(_names(group)))
-    references = _references(variables, reference)
+    references = references_of(variables, reference)
     request = _request(model, weight, cluster, missing, rules, anchors, explain, likelihood_ratio)
     dataset = _load(data, items, request.spec, id, layout, variables)
     return scan_dataset(dataset, references, request, engine or Threads())
@@ -118,7 +118,7 @@ def _load(
     return load_for(spec, data, items, spec.layout(id or layout.id, layout))
 
 
-def _references(
+def references_of(
     variables: Sequence[str], reference: str | int | Mapping[str, str | int] | None
 ) -> dict[str, str | None]:
     if not variables:

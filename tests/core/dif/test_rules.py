@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from scipy.stats import false_discovery_control
@@ -31,7 +33,7 @@ def test_a_bad_threshold_is_named(setting):
 def following(*sets):
     """A test that proposes each set of anchors after the one before it."""
     arrays = [np.array([[digit == "1" for digit in text]]) for text in sets]
-    successor = {a.tobytes(): b for a, b in zip(arrays, arrays[1:], strict=False)}
+    successor = {a.tobytes(): b for a, b in pairwise(arrays)}
     return (lambda anchors: (successor.get(anchors.tobytes(), anchors), anchors)), arrays[0]
 
 

@@ -1,0 +1,78 @@
+"""The DIF steps of a cycle: the groups, drift from earlier cycles, and item and person fit."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from eirm_core.data import storage
+from eirm_core.data.dataset import Dataset
+from eirm_core.data.layout import Layout
+from eirm_core.data.stored import is_dataset, reopen
+from eirm_core.data.tables import write_csv
+from eirm_core.diagnostics.dependence import q3
+from eirm_core.diagnostics.items import item_fit
+from eirm_core.diagnostics.persons import person_fit
+from eirm_core.dif.api import scan_cycles
+from eirm_core.dif.drift import DRIFT
+from eirm_core.dif.freeing import free_misfit
+from eirm_core.dif.groups import Groups, regrouped
+from eirm_core.dif.result import Dif
+from eirm_core.dif.scan import Request
+from eirm_core.engine import Engine
+from eirm_core.errors import InputError
+from eirm_core.estimation.calibrate import calibrate
+
+ITEM_FIT, Q3, PERSON_FIT = "item-fit.csv", "q3.csv", "person-fit.csv"
+SINCE_FIRST, SINCE_LAST = "since the first cycle", "since the last cycle"
+
+
+def drift_since(
+    earlier: Mapping[str, str], cycle: str, dataset: Dataset, request: Request, engine: Engine
+) -> tuple[list[Dif], list[str]]:
+    """Scans against the first cycle, which shows slow drift, and against the last, which covers newer items; and notes.
+
+    earlier : the folder of each earlier cycle's dataset, the oldest first
+    """
+    names, scans, notes = list(earlier), [], []
+    # The facets and anchors were chosen for this cycle's groups, and need not suit another cycle's items.
+    request = replace(request, anchors=(), explain=None)
+    for label, name in zip((SINCE_FIRST, SINCE_LAST), dict.fromkeys(names[:1] + names[-1:]), strict=False):
+        try:
+            if not is_dataset(earlier[name]):
+                raise InputError(f"Its dataset is no longer in {storage.display(earlier[name])}. Run that cycle again.")
+            old = reopen(earlier[name], request.spec.layout(dataset.id, Layout()))
+            found = scan_cycles({name: old, cycle: dataset}, name, request, engine)
+        except InputError as error:
+            notes.append(f"{DRIFT}: not estimable against {name}. {error}")
+            continue
+        # A name that stays the same from cycle to cycle lets these flags have a history.
+        renamed = pl.col("group").replace(cycle, label)
+        tables = (table.with_columns(renamed) for table in (found.table, found.groups, found.curves))
+        table, groups, curves = tables
+        scans.append(replace(found, table=table, groups=groups, curves=curves))
+    return scans, notes
+
+
+def write_fit_statistics(folder: Path, dataset: Dataset, request: Request, engine: Engine) -> None:
+    """For all persons as one group. Only `PERSON_FIT` holds anything about single students."""
+    fit, rules = calibrate(dataset, request.spec, engine=engine), request.rules
+    if fit.converged:
+        items = item_fit(fit, mean_square_range=rules.mean_square, rmsd_cut=rules.rmsd, engine=engine).items
+        write_csv(items, folder / ITEM_FIT)
+        write_csv(q3(fit, engine=engine), folder / Q3)
+        write_csv(person_fit(fit, engine=engine), folder / PERSON_FIT)
+
+
+def write_freed(folder: Path, dataset: Dataset, groups: Groups, request: Request, engine: Engine) -> None:
+    """A calibration of the groups that are large enough, in which the pairs that misfit have their own parameters."""
+    large = [k for k, size in enumerate(groups.sizes) if size >= request.rules.min_cases]
+    if len(large) < 2:
+        return
+    groups = groups.only(large)
+    spec = replace(request.spec, group=groups.variable, reference=groups.labels[0], crossed=request.spec.cluster)
+    freed = free_misfit(calibrate(regrouped(dataset, groups), spec, engine=engine), rules=request.rules, engine=engine)
+    freed.fit.save(folder)
+    write_csv(freed.pairs, folder / "freed.csv")
+    write_csv(freed.remaining, folder / "remaining.csv")

@@ -1,0 +1,137 @@
+"""DIF monitoring as a step of the cycle: scan, set the flags against earlier cycles, record, and raise alerts."""
+
+import json
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from eirm_core.data import storage
+from eirm_core.data.dataset import Dataset
+from eirm_core.data.stored import StoredPartition, is_dataset
+from eirm_core.data.tables import write_csv
+from eirm_core.dif.api import scan_dataset
+from eirm_core.dif.groups import Groups
+from eirm_core.dif.history import history, summary
+from eirm_core.dif.result import Dif
+from eirm_core.dif.scan import Request
+from eirm_core.engine import Engine
+from eirm_core.plots.dif import dif_page
+from eirm_jobs import dif as jobs
+from eirm_pipelines import terminal
+from eirm_pipelines.config import Cycle, folder_name
+from eirm_pipelines.dif import alerts, records
+from eirm_pipelines.dif.records import FOLDER, PAGE, Record
+from eirm_pipelines.dif.settings import Monitoring
+from eirm_pipelines.errors import AlertRaised, NotConverged
+from eirm_pipelines.tracking import Run
+
+FLAGS = "flags.csv"
+FLAG_COLUMNS = ("cycle", "status", "variable", "group", "item", "class", "effect", "se", "mh_delta", "reason")
+
+
+@dataclass(frozen=True)
+class Monitored:
+    """`step` places the cycle on the axis of MLflow's charts."""
+
+    record: Record
+    figures: dict[str, float]
+    fired: list[alerts.Fired]
+    step: int
+
+
+@task(name="dif", cache_policy=NO_CACHE, persist_result=False)
+def monitor(cycle: Cycle, settings: Monitoring, dataset: Dataset, engine: Engine, run: Run, draft: Path) -> Monitored:
+    known = records.read_records(run.client, run.experiment)
+    order = records.in_order([*known, cycle.cycle])
+    earlier = {name: known[name] for name in order[: order.index(cycle.cycle)]}
+    request = Request(
+        settings.specification(cycle.models),
+        settings.rules,
+        settings.anchors,
+        settings.explain,
+        settings.likelihood_ratio,
+    )
+    references = _references(settings, earlier, dataset)
+    with terminal.activity("Scanning for DIF"):
+        scan = scan_dataset(dataset, references, request, engine)
+        if settings.drift:
+            folders = {name: _located(cycle, record.dataset) for name, record in earlier.items()}
+            drifts, notes = jobs.drift_since(folders, cycle.cycle, dataset, request, engine)
+            scan = Dif.joined([replace(scan, notes=[*scan.notes, *notes]), *drifts])
+        scan.save(draft / FOLDER)
+        if settings.fit_statistics:
+            jobs.write_fit_statistics(draft / FOLDER, dataset, request, engine)
+        for variable, reference in references.items() if settings.free_misfit else ():
+            folder = draft / FOLDER / "freed" / folder_name(variable)
+            jobs.write_freed(folder, dataset, Groups.of(dataset, variable, reference), request, engine)
+
+    scans = {name: scan if name == cycle.cycle else known[name].scan for name in order}
+    figures = summary(scans, cycle.cycle)
+    fired = alerts.fired(settings.alerts, figures)
+    partition = dataset.partitions[0]
+    assert isinstance(partition, StoredPartition)
+    known[cycle.cycle] = Record(scan, storage.display(partition.folder), list(map(str, fired)))
+    write_csv(history(scans).drop_nulls("status").select(FLAG_COLUMNS), draft / FOLDER / FLAGS)
+    page = dif_page(f"{cycle.programme}: DIF monitoring", scans, {name: known[name].alerts for name in order})
+    (draft / PAGE).write_text(page, "utf-8")
+    is_number = cycle.cycle.isdecimal() and len(cycle.cycle) < 16
+    return Monitored(known[cycle.cycle], figures, fired, int(cycle.cycle) if is_number else len(earlier) + 1)
+
+
+def _references(settings: Monitoring, earlier: dict[str, Record], dataset: Dataset) -> dict[str, str | None]:
+    """A reference that is not named stays as it was: the largest group may change, and every sign with it."""
+    before = {
+        variable: group
+        for record in earlier.values()
+        for variable, group in record.scan.groups.filter("is_reference").select("variable", "group").rows()
+    }
+
+    def inherited(variable: str) -> str | None:
+        exists = variable in before and variable in dataset.person_columns
+        return before[variable] if exists and before[variable] in Groups.of(dataset, variable, None).labels else None
+
+    return {variable: settings.references.get(variable) or inherited(variable) for variable in settings.groups}
+
+
+def _located(cycle: Cycle, recorded: str) -> str:
+    """The store may have moved since, and the record has none of the options that its URI may need."""
+    here = storage.join(cycle.dataset_store, recorded.replace("\\", "/").rstrip("/").rpartition("/")[2])
+    return here if is_dataset(here) else recorded
+
+
+def conclude(cycle: Cycle, run: Run, results: Path, monitored: Monitored) -> None:
+    """Records the scan and sends the alerts; only then may one of them fail the cycle."""
+    figures, record = monitored.figures, monitored.record
+    counts = ", ".join(
+        f"{figures[name]:.0f} {name.replace('_', ' ')}" for name in ("flagged", "new", "resolved", "not_estimable")
+    )
+    print(f"DIF: {counts}. See {results / PAGE}", *record.alerts, sep="\n")
+    _track(run, results, monitored)
+    context = {"programme": cycle.programme, "cycle": cycle.cycle, "run": run.id, "figures": figures}
+    for found in monitored.fired:
+        if failure := alerts.notify(found, context):
+            print(f"Warning: the webhook of the alert on '{found.alert.when}' failed ({failure}).", file=sys.stderr)
+            run.log_tags(**{f"dif.webhook_failed.{found.alert.when}": failure})
+    if not record.scan.converged:
+        raise NotConverged.of(["DIF"])
+    if failing := [str(found) for found in monitored.fired if found.alert.fail]:
+        raise AlertRaised(f"{' '.join(failing)} Review the flags in {results / PAGE}.")
+
+
+def _track(run: Run, results: Path, monitored: Monitored) -> None:
+    record = monitored.record
+    run.log_metrics((f"dif/{name}", value, monitored.step) for name, value in monitored.figures.items())
+    run.log_files(results / PAGE)
+    # Saved afresh, so that the students' own fit in the results folder cannot come along.
+    with tempfile.TemporaryDirectory() as folder:
+        record.scan.save(folder)
+        run.client.log_artifacts(run.id, folder, FOLDER)
+    for file in filter(Path.exists, (results / FOLDER / name for name in (FLAGS, jobs.ITEM_FIT, jobs.Q3))):
+        run.client.log_artifact(run.id, str(file), FOLDER)
+    tags = {f"dif.alert.{found.alert.when}": f"{found.value:g}" for found in monitored.fired}
+    run.log_tags(**tags, **{records.ALERTS_TAG: json.dumps(record.alerts)})
+    run.log_tags(**{records.DATASET_TAG: record.dataset})

@@ -124,7 +124,7 @@ def open_delimited(uri: storage.Uri, expected: Sequence[str], encoding: str | No
     if not any("".join(row).strip(PADDING) for row in rows):
         raise refusal("empty file", name, "The file is empty.", "Export it again.")
     above = find_header(rows, expected)
-    dialect = Dialect(name, separator, len(rows[above]), named_columns(rows[above]), short_rows)
+    dialect = Dialect(name, separator, len(rows[above]), named_columns(rows[above], expected), short_rows)
     header = Header(name, tuple(dialect.columns.values()), typed=False, decimal_comma=separator == ";")
     header_lines = sum(1 + "".join(row).count("\n") for row in rows[: above + 1])
 

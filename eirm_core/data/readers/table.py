@@ -13,6 +13,7 @@ from eirm_core.data.problems import listing, refusal
 from eirm_core.data.text import PADDING, fold, tidy
 
 ROW = "\0row"  # a row's number as the user sees it: in a spreadsheet or editor, or from 1 in a frame
+ROW_NAMES = "row.names"  # expecting this column keeps a first one that has no name
 SLICE_CELLS = 8_000_000
 HEADER_SEARCH_ROWS = 40
 
@@ -88,11 +89,12 @@ def find_header(rows: Sequence[Sequence[str | None]], expected: Sequence[str]) -
     return next(index for index, row in enumerate(cells) if len(row) >= fullest - (fullest > 3))
 
 
-def named_columns(row: Sequence[str | None]) -> dict[int, str]:
+def named_columns(row: Sequence[str | None], expected: Sequence[str] = ()) -> dict[int, str]:
     """By position. A column without a name is an empty one, or the row numbers that R and pandas write."""
     written = pl.Series(row, dtype=pl.String)
     names = tidy(written, typed=False).fill_null(written.str.strip_chars(PADDING))
-    return {index: name for index, name in enumerate(names) if name}
+    first = {0: ROW_NAMES} if ROW_NAMES in expected else {}
+    return first | {index: name for index, name in enumerate(names) if name}
 
 
 def numbered(frame: pl.DataFrame, first_row: int) -> pl.DataFrame:

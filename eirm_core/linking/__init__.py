@@ -1,0 +1,1 @@
+"""Putting a calibration on an earlier scale."""

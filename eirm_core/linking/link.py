@@ -1,0 +1,142 @@
+"""A link between two calibrations: which common items held still, the line that they give, and its error."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+import polars as pl
+
+from eirm_core.data.problems import listing
+from eirm_core.errors import DesignError
+from eirm_core.linking.parameters import VALUES, standardised, transformed
+from eirm_core.linking.transformation import Line, Method, Pairs
+from eirm_core.scoring.curves import Normal
+
+SIGNIFICANT = 2.576  # standard errors; 1% on two sides
+SAME_CURVES = {"rasch": "2pl", "pcm": "gpcm", "rsm": "gpcm"}
+
+
+@dataclass(frozen=True)
+class Link:
+    """
+    items     : item, domain, unit, b_old, b_new (linked), drift, se_drift, released
+    constants : domain, n_items, n_released, n_units, stretch, shift, link_error (at the old population's mean)
+    jackknife : domain, unit, shift, stretch; leaving a unit out moves a linked theta by shift + stretch * theta,
+                scaled so that the squares of these moves add up to the link's variance
+    """
+
+    items: pl.DataFrame
+    constants: pl.DataFrame
+    jackknife: pl.DataFrame
+
+    @property
+    def anchors(self) -> list[str]:
+        return self.items.filter(~pl.col("released"))["item"].to_list()
+
+    @property
+    def lines(self) -> dict[str, Line]:
+        return {domain: Line(*numbers) for domain, *numbers in self.constants["domain", "stretch", "shift"].rows()}
+
+    def applied(self, new: pl.DataFrame) -> pl.DataFrame:
+        """The new parameters on the old scale."""
+        return moved(standardised(new.filter(pl.col("b").is_not_null())), self.lines)
+
+
+def link(
+    old: pl.DataFrame,
+    new: pl.DataFrame,
+    method: Method = "stocking-lord",
+    *,
+    units: Mapping[str, str] | None = None,
+    populations: Mapping[str, Normal] | None = None,
+    drift: float | None = 0.3,
+    fewest_items: int = 5,
+) -> Link:
+    """Link each domain of `new` to `old`; both are laid out like `Fit.items`.
+
+    units        : for items that share a stimulus, its name; the jackknife leaves out one unit at a time
+    populations  : for each domain, the old population; standard normal by default
+    drift        : items that moved significantly and further than this are released, the worst first; None keeps all
+    fewest_items : in each domain, after releasing
+    """
+    if method not in get_args(Method):
+        raise DesignError(f"There is no linking method '{method}'. Choose from {', '.join(get_args(Method))}.")
+    old, new = (standardised(table.filter(pl.col("b").is_not_null())) for table in (old, new))
+    old = spelt_like(old, new["item"])
+    _refuse_changed(old, new)
+    parts = []
+    for (domain,), own in new.partition_by("domain", as_dict=True).items():
+        common = own.filter(pl.col("item").is_in(old["item"].to_list()))
+        _require_enough(domain, common.height, 0, fewest_items)
+        earlier = common.select("item").join(old, on="item", maintain_order="left")
+        pairs = Pairs(earlier, common, (populations or {}).get(domain, Normal()))
+        unit = np.array([(units or {}).get(item) or item for item in common["item"]])
+        parts.append(_of_domain(domain, pairs, method, unit, np.inf if drift is None else drift, fewest_items))
+    return Link(*(pl.concat(tables) for tables in zip(*parts, strict=True)))
+
+
+def moved(table: pl.DataFrame, lines: Mapping[str, Line]) -> pl.DataFrame:
+    domains = table.with_row_index().partition_by("domain", as_dict=True)
+    return pl.concat(transformed(own, *lines[domain]) for (domain,), own in domains.items()).sort("index").drop("index")
+
+
+def spelt_like(table: pl.DataFrame, items: pl.Series) -> pl.DataFrame:
+    """An item is the same whatever the case of its name."""
+    spelling = dict(zip(items.str.to_lowercase(), items, strict=True))
+    return table.with_columns(pl.Series("item", [spelling.get(name.lower(), name) for name in table["item"]]))
+
+
+def anchor_table(table: pl.DataFrame) -> pl.DataFrame:
+    """What `fit(anchors=...)` needs to hold these items fixed."""
+    return table.select("item", pl.col(VALUES))
+
+
+def _of_domain(
+    domain: str, pairs: Pairs, method: Method, unit: np.ndarray, limit: float, fewest: int
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    used, line = np.ones(len(unit), bool), None
+    while True:
+        line = pairs.line(method, used, line)
+        drift, se = pairs.drift(line)
+        excess = np.abs(drift) * (used & (np.abs(drift) > np.maximum(limit, SIGNIFICANT * se)))
+        if not excess.any():
+            break
+        used[excess.argmax()] = False
+        _require_enough(domain, len(used), int((~used).sum()), fewest)
+    names = np.unique(unit[used])
+    if len(names) < 2:
+        raise DesignError(
+            f"The link items of '{domain}' are all in one unit, so the link's error is unknown. Add more."
+        )
+    stretches, shifts = np.array([pairs.line(method, used & (unit != name), line) for name in names]).T
+    scale, relative = np.sqrt(1 - 1 / len(names)), stretches / line.stretch
+    moves = {"shift": scale * (shifts - relative * line.shift), "stretch": scale * (relative - 1)}
+    error = float(np.linalg.norm(moves["shift"] + moves["stretch"] * pairs.theta.mean()))
+    items = {"item": pairs.new["item"], "domain": domain, "unit": unit, "b_old": pairs.old["b"]}
+    items |= {"b_new": pairs.new["b"] * line.stretch + line.shift, "drift": drift, "se_drift": se, "released": ~used}
+    counts = {"n_items": int(used.sum()), "n_released": int((~used).sum()), "n_units": len(names)}
+    constants = {"domain": domain, **counts, **line._asdict(), "link_error": error}
+    return pl.DataFrame(items), pl.DataFrame(constants), pl.DataFrame({"domain": domain, "unit": names, **moves})
+
+
+def _require_enough(domain: str, n_common: int, n_released: int, fewest: int) -> None:
+    if n_common - n_released < max(fewest, 2):
+        released = f", and {n_released} of them moved too far to serve" * bool(n_released)
+        raise DesignError(
+            f"Too few link items in '{domain}': it has {n_common} in common with the earlier scale{released}. "
+            f"A link needs {max(fewest, 2)}. Check that items have the names they had before, or lower `fewest_items`."
+        )
+
+
+def _refuse_changed(old: pl.DataFrame, new: pl.DataFrame) -> None:
+    both = new.join(old, on="item", suffix="_old").with_columns(pl.col("model", "model_old").replace(SAME_CURVES))
+    changes = {"max_score": "highest score", "model": "model", "domain": "domain"}
+    for column, name in changes.items():
+        if (changed := both.filter(pl.col(column) != pl.col(f"{column}_old"))).height:
+            item, now, before = changed["item", column, f"{column}_old"].row(0)
+            others = f" So did that of {listing(changed['item'][1:])}." * (changed.height > 1)
+            raise DesignError(
+                f"The {name} of item '{item}' changed from {before} to {now}, so it cannot link the scales.{others} "
+                "Treat it as before, or give it a new name so that it counts as a new item."
+            )

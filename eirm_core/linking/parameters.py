@@ -1,0 +1,98 @@
+"""Item parameters on their own, apart from any data: a table laid out like `Fit.items`, with D = 1.
+
+Its columns are item, domain, model, max_score, a and b. Polytomous items have b1, b2, ..., nominal ones a1, a2, ...,
+and 3PL ones c. Standard errors (se_a, ...) and the number of responses (n) are optional.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from scipy.special import logit
+
+from eirm_core.errors import DesignError
+from eirm_core.model import register as sides
+from eirm_core.model.cells import Cells
+from eirm_core.model.item_models import ItemModels
+from eirm_core.model.specification import Specification
+from eirm_core.scoring.curves import Curves
+
+if TYPE_CHECKING:
+    from eirm_core.results.fit import Fit
+
+OVERALL = "overall"  # the domain of a test that has only one
+SLOPES, DIFFICULTIES, VALUES = r"^a\d*$", r"^b\d*$", r"^([ab]\d*|c)$"
+
+
+def parameters_of(fit: "Fit") -> pl.DataFrame:
+    """Refuses a fit whose item table does not tell the whole of how items behave."""
+    obstacles = {
+        "its items load on several dimensions": "b" not in fit.items,
+        "its items differ between persons or responses": sides.PERSON_BY_ITEM in fit.parameters["side"],
+        "it has the probit link": fit.specification.link != "logit",
+    }
+    if reasons := [reason for reason, applies in obstacles.items() if applies]:
+        raise DesignError(f"This model cannot define a scale, because {reasons[0]}. Use a model without that.")
+    return standardised(fit.items.filter(pl.col("model").is_not_null()))
+
+
+def standardised(table: pl.DataFrame) -> pl.DataFrame:
+    """Fills in what a table may leave out: the domain, slopes of 1, the highest score, the mean step and the model."""
+    steps = step_columns(table)
+    domain = pl.col("dimension").str.replace(r"^[^\[]*\[(.*)\]$", "$1") if "dimension" in table else pl.lit(OVERALL)
+    defaults = {"domain": domain, "a": pl.lit(1.0), "b": pl.lit(None), "c": pl.lit(None), "model": pl.lit(None)}
+    table = table.with_columns(value.alias(name) for name, value in defaults.items() if name not in table)
+    table = table.cast({"item": pl.String, "domain": pl.String, "model": pl.String})
+    table = table.with_columns(pl.col(VALUES).cast(pl.Float64))
+    n_steps = pl.sum_horizontal(pl.col(steps).is_not_null()) if steps else pl.lit(0)
+    is_polytomous = n_steps > 1
+    usual = pl.when(is_polytomous).then(pl.lit("gpcm")).when(pl.col("c") > 0).then(pl.lit("3pl"))
+    table = table.with_columns(
+        *(pl.when(is_polytomous).then(name).alias(name) for name in steps),
+        max_score=n_steps.clip(1).cast(pl.Int64),
+        b=pl.coalesce(pl.mean_horizontal(steps), "b") if steps else "b",
+        c=pl.when(pl.col("c") > 0).then("c"),
+        model=pl.col("model").fill_null(usual.otherwise(pl.lit("2pl"))),
+    )
+    numbers = table.select(pl.col(VALUES), pl.col(r"^(se_([ab]\d*|c)|n)$"))
+    filled = [column for column in numbers if column.null_count() < table.height or column.name in "ab"]
+    return table.select("item", "domain", "model", "max_score", *filled)
+
+
+def step_columns(table: pl.DataFrame) -> list[str]:
+    return sorted(table.select(pl.col(r"^b\d+$")).columns, key=lambda name: int(name[1:]))
+
+
+def transformed(table: pl.DataFrame, stretch: float, shift: float) -> pl.DataFrame:
+    """The same curves on the scale stretch * theta + shift."""
+    return table.with_columns(
+        pl.col(r"^(se_)?a\d*$") / stretch, pl.col(DIFFICULTIES) * stretch + shift, pl.col(r"^se_b\d*$") * stretch
+    )
+
+
+def slopes_are_fixed(table: pl.DataFrame) -> bool:
+    """Then the logit is the unit, and only the origin is open."""
+    return bool((table["a"].fill_null(0) - 1).abs().le(1e-9).all())
+
+
+def steps_of(row: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The slope and the difficulty of each step of one item."""
+    numbers = range(1, row["max_score"] + 1)
+    slopes, difficulties = ([_own_or_common(row, letter, step) for step in numbers] for letter in "ab")
+    return np.array(slopes, float), np.array(difficulties, float)
+
+
+def curves_of(table: pl.DataFrame) -> Curves:
+    families = ItemModels.of(table, Specification()).families
+    intercepts, slopes = [], []
+    for row, family in zip(table.iter_rows(named=True), families, strict=True):
+        a, b = steps_of(row)
+        guessing = [logit(row.get("c") or 1e-12)] * (family.n_predictors - family.n_steps)
+        intercepts += [*(-a * b), *guessing]
+        slopes += [*a, *np.zeros(len(guessing))]
+    return Curves(Cells.of(families, np.arange(table.height)), np.array(intercepts), np.array(slopes))
+
+
+def _own_or_common(row: dict[str, Any], letter: str, step: int) -> float | None:
+    own = row.get(f"{letter}{step}")
+    return row[letter] if own is None else own

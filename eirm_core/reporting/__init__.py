@@ -1,0 +1,1 @@
+"""From plausible values to published figures with their errors."""

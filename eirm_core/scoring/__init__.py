@@ -1,0 +1,1 @@
+"""Scores and plausible values, given the item parameters."""

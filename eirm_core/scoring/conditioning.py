@@ -1,0 +1,108 @@
+"""The population model behind published plausible values: a latent regression with every item held fixed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import polars as pl
+
+from eirm_core.data.dataset import Dataset, MissingRules
+from eirm_core.engine import Engine
+from eirm_core.errors import DesignError
+from eirm_core.estimation.calibrate import calibrate
+from eirm_core.linking.link import anchor_table
+from eirm_core.model.grouping import Units
+from eirm_core.model.specification import Specification
+from eirm_core.results.fit import Fit
+from eirm_core.scoring.background import Components, components
+from eirm_core.scoring.plausible import require_count
+from eirm_core.scoring.views import SCHOOL, WEIGHT, Selection, domain_formula, view, with_derived
+
+MOST_POPULATIONS = 500
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """
+    population     : each value of this column gets a regression of its own
+    direct         : variables that enter whole; `a:b` is an interaction
+    background     : variables that enter through principal components, up to the share `variance`
+    school_effects : whether schools, where they are named, get random effects
+    """
+
+    n: int = 10
+    seed: int = 1
+    population: str | None = None
+    direct: tuple[str, ...] = ()
+    background: tuple[str, ...] = ()
+    variance: float = 0.9
+    school_effects: bool = True
+
+    def __post_init__(self) -> None:
+        require_count(self.n)
+        if not 0 < self.variance <= 1:
+            raise DesignError(f"The share of variance cannot be {self.variance}. Give one up to 1, such as 0.9.")
+
+    @property
+    def columns(self) -> list[str]:
+        names = [name for term in (*self.direct, *self.background) for name in term.split(":")]
+        return list(dict.fromkeys([*filter(None, [self.population]), *names]))
+
+
+@dataclass(frozen=True)
+class Population:
+    """domains: those in which someone responded, in the order of the fit's dimensions."""
+
+    name: str
+    components: Components
+    domains: list[str]
+    fit: Fit
+
+
+def condition(
+    dataset: Dataset,
+    items: pl.DataFrame,
+    settings: Conditioning,
+    *,
+    weight: str | None,
+    school: tuple[str, ...],
+    missing: MissingRules,
+    engine: Engine,
+) -> Iterator[Population]:
+    """items: the parameters to hold fixed. The dataset's partitions must keep each school whole."""
+    school = school if settings.school_effects else ()
+    items = items.with_columns(pl.col("model").replace("rsm", "pcm"))
+    for selection in _selections(dataset, settings.population):
+        name = selection.value if selection else "all"
+        everything = view(dataset, items, selection=selection)
+        given = items.filter(pl.int_range(pl.len()).is_in(_items_given(everything, missing, engine)))
+        if given.is_empty():
+            raise DesignError(f"Nobody in the population '{name}' responded to an item. Remove those students.")
+        seen = view(dataset, given, weight=weight, school=school, selection=selection)
+        found = components(seen, settings.direct, settings.background, settings.variance, missing, engine)
+        formula = domain_formula(given, found.names, [SCHOOL] * bool(school))
+        spec = Specification(formula=formula, weight=WEIGHT if weight else None, missing=missing)
+        try:
+            fit = calibrate(with_derived(seen, found), spec, engine=engine, anchors=anchor_table(given))
+        except DesignError as error:
+            raise DesignError(f"In the latent regression of the population '{name}': {error}") from None
+        yield Population(name, found, _domains(fit, given), fit)
+
+
+def _selections(dataset: Dataset, column: str | None) -> list[Selection | None]:
+    if column is None:
+        return [None]
+    units = Units.of(dataset.persons([dataset.id, column]), [column], dataset.id)
+    if len(units) > MOST_POPULATIONS:
+        raise DesignError(f"'{column}' has {len(units):,} populations, and the limit is {MOST_POPULATIONS}. Join some.")
+    return [Selection(column, label) for label in units.labels]
+
+
+def _items_given(dataset: Dataset, missing: MissingRules, engine: Engine) -> list[int]:
+    found = engine.map(lambda part: pl.Series(part.responses(missing).item).unique().to_list(), dataset.partitions)
+    return sorted({row for rows in found for row in rows})
+
+
+def _domains(fit: Fit, items: pl.DataFrame) -> list[str]:
+    assert fit.solution is not None
+    names = fit.solution.model.design.loadings.names
+    return [name.removeprefix("domain[")[:-1] for name in names] if len(names) > 1 else [items["domain"][0]]

@@ -1,0 +1,36 @@
+"""Tables from raw scores to abilities, for a fixed set of items."""
+
+import numpy as np
+import polars as pl
+
+from eirm_core.linking.parameters import curves_of
+from eirm_core.scoring.curves import Normal, Terms
+from eirm_core.scoring.estimators import ScoreMethod, estimator
+
+
+def conversion_table(items: pl.DataFrame, method: ScoreMethod = "wle", prior: Normal | None = None) -> pl.DataFrame:
+    """raw_score, theta and se for a person who took all these items, from the likelihood of the raw score alone.
+
+    With equal slopes the raw score tells all, and these are the persons' own scores.
+    """
+    curves = curves_of(items)
+    chosen = estimator(curves, method, prior or Normal())
+    terms = _of_total(curves.terms(chosen.nodes), curves.cells.first_outcome)
+    theta, se = chosen.estimates(chosen.table(terms, np.zeros(len(terms.value), int)))
+    return pl.DataFrame({"raw_score": np.arange(len(theta)), "theta": theta, "se": se}, nan_to_null=True)
+
+
+def _of_total(terms: Terms, first_outcome: np.ndarray) -> Terms:
+    """Lord and Wingersky's recursion, in logs. A sum's derivatives are moments over the ways to reach it."""
+    value, slope, bend = np.zeros((3, 1, terms.value.shape[1]))
+    for outcomes in np.split(np.arange(first_outcome[-1]), first_outcome[1:-1]):
+        ways = np.zeros((3, len(outcomes), len(value) + len(outcomes) - 1, value.shape[1]))
+        ways[0] = -np.inf
+        for score, row in enumerate(outcomes):
+            added = value + terms.value[row], slope + terms.slope[row], bend + terms.bend[row]
+            ways[:, score, score : score + len(value)] = added
+        value = np.logaddexp.reduce(ways[0])
+        share = np.exp(ways[0] - value)
+        slope = (share * ways[1]).sum(0)
+        bend = (share * (ways[2] - (ways[1] - slope) ** 2)).sum(0)
+    return Terms(value, slope, bend)

@@ -1,0 +1,161 @@
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+from datasets import outside
+from eirm_core import InputError
+from eirm_core.data.tables import read_table
+from eirm_core.reporting import tables as module
+from eirm_core.reporting.replication import Replication
+from eirm_core.reporting.sheets import published, write_tables
+from eirm_core.reporting.tables import NUMBERS, Tables, tabulate
+from eirm_core.reporting.trends import MOVES, Scale, chained, trends
+from programme import students
+
+VALUES = {"overall": ["pv1", "pv2", "pv3"]}
+JACKKNIFE = Replication("jk2", zone="zone", half="half")
+LEVELS = {"high": 600, "low": 450}
+
+
+def sample(n=2000, seed=1):
+    random = np.random.default_rng(seed)
+    values = {name: 500 + 100 * pl.col("truth") + random.normal(0, 30, n) for name in VALUES["overall"]}
+    return students(random, n).with_columns(**values, zone=pl.col("school") // 2, half=pl.col("school") % 2)
+
+
+def table_of(persons, **settings):
+    return tabulate(persons, VALUES, Tables(**settings), weight="w", school="school")
+
+
+def pick(table, *columns, **key):
+    return table.filter(**key)[columns or ("estimate", "se")].row(0)
+
+
+def test_timss_new_zealand_has_its_published_mean_and_error():
+    persons = pl.read_csv(outside("data", "timss2023-nzl-g8-math", "responses.csv"), infer_schema_length=None)
+    tables = Tables(replication=Replication("jk2", zone="JKZONE", half="JKREP"))
+    table = tabulate(persons, {"math": [f"BSMMAT0{k}" for k in range(1, 6)]}, tables, id="IDSTUD", weight="TOTWGT")
+    found = pick(table, "estimate", "sampling_variance", "imputation_variance", "se", statistic="mean")
+    assert_allclose(found, [485.4895, 15.3792, 0.9562, 4.0653], atol=1e-4)
+
+
+def test_pisa_germany_has_its_published_means_and_errors():
+    persons, weights = (
+        pl.read_csv(outside("data", "pisa2012-deu", name)) for name in ("responses.csv", "replicate_weights.csv.gz")
+    )
+    values = {domain: [f"PV{k}{domain}" for k in range(1, 6)] for domain in ("MATH", "READ", "SCIE")}
+    tables = Tables(replication=Replication("fay", weights="W_FSTR*"))
+    table = tabulate(persons.join(weights, on="student"), values, tables, id="student", weight="W_FSTUWT")
+    expected = [[513.5251, 2.8765], [507.6765, 2.8160], [524.1208, 2.9633]]
+    assert_allclose(table.filter(statistic="mean")["estimate", "se"], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("method", "first_only"), [("jk2", False), ("jk2-half", True)])
+def test_figures_equal_those_of_a_plain_loop_over_replicates(method, first_only, monkeypatch):
+    monkeypatch.setattr(module, "ROWS", 300)
+    persons = sample()
+    replication = Replication(method, zone="zone", half="half", first_only=first_only)
+    table = table_of(persons, by=("sex",), reference={"sex": "girl"}, levels=LEVELS, replication=replication)
+    w, zone, half, boy = (column.to_numpy() for column in persons.select("w", "zone", "half", pl.col("sex") == "boy"))
+    sides = (1, 0) if method == "jk2" else (1,)
+    replicates = [np.where(zone == z, 2 * w * (half == side), w) for z in range(50) for side in sides]
+    statistics = {
+        "mean": lambda y, w: np.average(y, weights=w * boy),
+        "sd": lambda y, w: np.cov(y, aweights=w * boy, ddof=0) ** 0.5,
+        "low [450, 600)": lambda y, w: 100 * np.average((y >= 450) & (y < 600), weights=w * boy),
+        "mean minus girl": lambda y, w: np.average(y, weights=w * boy) - np.average(y, weights=w * ~boy),
+        "p75": lambda y, w: np.quantile(y, 0.75, weights=w * boy, method="inverted_cdf"),
+    }
+    for name, statistic in statistics.items():
+        values = np.array(
+            [[statistic(y, own) for own in (w, *replicates)] for y in persons[VALUES["overall"]].to_numpy().T]
+        )
+        within = ((values[:, 1:] - values[:, :1]) ** 2).sum(1) / len(sides)
+        se = np.sqrt((within[0] if first_only else within.mean()) + 4 / 3 * values[:, 0].var(ddof=1))
+        estimate, found = pick(table, group="boy", statistic=name)
+        assert_allclose(estimate, values[:, 0].mean())
+        assert_allclose(found, se, rtol=0.3 if name == "p75" else 1e-7)  # Woodruff's error is the smoother one
+
+
+def test_default_errors_match_the_spread_over_samples_of_schools():
+    tables = [table_of(sample(1000, seed), percentiles=(10, 50)) for seed in range(300)]
+    estimates, errors = np.array([table["estimate", "sampling_variance"].to_numpy().T for table in tables]).swapaxes(
+        0, 1
+    )
+    assert_allclose(np.sqrt(errors.mean(0)), estimates.std(0), rtol=0.15)
+    assert table_of(sample(), replication=Replication("census"))["sampling_variance"].max() == 0
+
+
+def test_small_groups_are_suppressed_and_cannot_be_had_by_subtraction():
+    row = pl.int_range(2000)
+    persons = sample().with_columns(
+        kind=pl.when(row % 400 == 0)
+        .then(pl.lit("few"))
+        .when(row % 10 == 1)
+        .then(pl.lit("some"))
+        .otherwise(pl.lit("most")),
+        town=(pl.col("school") > 1).cast(pl.Float64),
+    )
+
+    def hidden(**settings):
+        table = table_of(persons, by=("kind", "town", "sex:kind"), **settings)
+        assert table.filter("suppressed").select("n", *NUMBERS).count().sum_horizontal().item() == 0
+        return set(table.filter("suppressed")["group"])
+
+    assert hidden(complementary=False) == {"few", "0", "boy:few", "girl:few"}
+    assert hidden() - hidden(complementary=False) == {"some", "boy:some", "girl:some"}
+
+
+def test_a_trends_error_adds_the_links_effect_on_each_figure():
+    persons, scale, (shift, stretch) = sample(20_000), Scale(480, 90), (0.03, 0.02)
+    before = table_of(persons, by=("sex",), levels=LEVELS)
+    theta = (pl.col(VALUES["overall"]) - 480) / 90
+    after = table_of(persons.with_columns((theta * (1 + stretch) + shift) * 90 + 480), by=("sex",), levels=LEVELS)
+    figures = pl.concat([before.with_columns(cycle=pl.lit("1")), after.with_columns(cycle=pl.lit("2"))])
+    found = trends(
+        figures, pl.DataFrame([("2", "overall", "u", shift, stretch)], MOVES, orient="row"), {"overall": scale}, "2"
+    )
+    assert_allclose(found["link_error"], found["change"].abs(), rtol=0.1, atol=0.15)
+    assert_allclose(found["se"] ** 2, before["se"] ** 2 + after["se"] ** 2 + found["link_error"] ** 2)
+
+
+def test_link_errors_chain_by_unit():
+    """Anchors that keep the base's values tie a cycle to it directly; those from the second cycle add its error."""
+
+    def moves(cycle, origin, earlier, shifts):
+        jackknife = pl.DataFrame({"domain": "d", "unit": ["u", "v"], "shift": shifts, "stretch": 0.0})
+        return chained(jackknife, pl.DataFrame({"domain": "d", "cycle": origin}), earlier, cycle)
+
+    second = moves("2", ["1", "1"], pl.DataFrame(schema=MOVES), [0.1, -0.1])
+    for origin, expected in ((["1", "1"], 0.3), (["2", "2"], 0.4), (["1", "2"], 0.35)):
+        assert_allclose(moves("3", origin, second, [0.3, -0.3])["shift"], [expected, -expected])
+
+
+def test_the_three_formats_agree_and_labels_stay_text(tmp_path):
+    table = table_of(sample().with_columns(pl.col("sex").replace({"boy": "=1+1", "girl": "{=A1}"})), by=("sex",))
+    write_tables(published(table, table.clear()), tmp_path)
+    means = pl.read_parquet(tmp_path / "means.parquet")
+    for other in (read_table(tmp_path / "means.csv"), pl.read_excel(tmp_path / "tables.xlsx", sheet_name="means")):
+        assert other["group"].to_list() == means["group"].to_list() == ["all", "all", "=1+1", "=1+1", "{=A1}", "{=A1}"]
+        assert_allclose(other["estimate", "se"], means["estimate", "se"])
+    assert "'=1+1" in (tmp_path / "means.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (lambda: {"by": ("sexx",)}, "Did you mean 'sex'"),
+        (lambda: {"by": ("sex",), "reference": {"sex": "female"}}, "'female' is not a value of 'sex'"),
+        (lambda: {"percentiles": (0,)}, "between 0 and 100"),
+        (lambda: {"levels_in": {"maths": LEVELS}}, "'maths', which is not a domain"),
+        (lambda: {"replication": Replication("fay")}, "takes `weights`"),
+        (lambda: {"replication": Replication(zone="zone", half="half")}, "'groups' takes no columns"),
+        (lambda: {"replication": Replication("fay", weights="rw*")}, "matches 0 columns"),
+        (lambda: {"replication": Replication("fay", weights="s*")}, "'sex', 'ses' must hold replicate weights"),
+        (lambda: {"replication": Replication("jk2", zone="half", half="zone")}, "zones of two halves"),
+    ],
+)
+def test_refusals(settings, message):
+    with pytest.raises(InputError, match=message):
+        table_of(sample(), **settings())

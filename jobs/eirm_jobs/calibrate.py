@@ -1,15 +1,19 @@
 """Fitting one model to a dataset, and writing its results."""
 
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 
+from eirm_core.data import storage
 from eirm_core.data.dataset import Dataset
 from eirm_core.data.layout import Layout
 from eirm_core.data.tables import read_table, write_csv
 from eirm_core.engine import Engine
 from eirm_core.estimation.calibrate import Step, calibrate
 from eirm_core.model.specification import Specification
+from eirm_core.results.files import load_fit
 from eirm_core.results.fit import Fit
+from eirm_jobs.reuse import COMPLETE, Steps
 
 SCORES = "scores.csv"
 
@@ -29,3 +33,23 @@ def calibrate_into(
     fit.save(folder)
     write_csv(fit.scores("eap", engine=engine), folder / SCORES)
     return fit
+
+
+def calibrate_once(
+    steps: Steps,
+    name: str,
+    folder: Path,
+    dataset: Dataset,
+    layout: Layout,
+    specification: Specification,
+    engine: Engine,
+    anchors: str | None = None,
+    progress: Callable[[Step], None] | None = None,
+) -> Fit:
+    """Like `calibrate_into`, unless an earlier run fitted the same. The fit comes back without its data."""
+    kept = steps.once(
+        f"calibrate {name}",
+        (dataset, layout, specification, anchors and storage.content_hash([anchors])),
+        lambda place: calibrate_into(Path(place), dataset, layout, specification, engine, anchors, progress),
+    )
+    return load_fit(shutil.copytree(kept, folder, ignore=shutil.ignore_patterns(COMPLETE)))

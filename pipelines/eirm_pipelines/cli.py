@@ -7,13 +7,17 @@ from collections.abc import Sequence
 import typer
 
 from eirm_core.errors import InputError
+from eirm_pipelines.commands.bank import bank
 from eirm_pipelines.commands.check import check
+from eirm_pipelines.commands.compare import compare
 from eirm_pipelines.commands.dashboard import dashboard
+from eirm_pipelines.commands.dif import dif
 from eirm_pipelines.commands.fit import fit
 from eirm_pipelines.commands.init import init
 from eirm_pipelines.commands.run import run
+from eirm_pipelines.commands.score import score
 from eirm_pipelines.commands.simulate import simulate
-from eirm_pipelines.errors import NotConverged
+from eirm_pipelines.errors import AlertRaised, GatesFailed, NotConverged
 
 app = typer.Typer(
     help="Calibrate large-scale tests with explanatory item response models.",
@@ -21,15 +25,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (run, fit, check, init, simulate, dashboard):
+for command in (run, fit, dif, check, init, score, compare, simulate, dashboard):
     app.command()(command)
+app.add_typer(bank, name="bank")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits with 2 for a mistake in the input and 3 for a fit that did not converge."""
+    """Exits with 2 for a mistake in the input and 3 for a fit that did not converge or a gate or alert that failed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts and servers are cleared away.
     try:
         app(arguments, prog_name="eirm")
-    except (InputError, NotConverged) as error:
+    except (InputError, NotConverged, GatesFailed, AlertRaised) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 3)

@@ -12,6 +12,8 @@ from eirm_core.data.layout import Layout
 from eirm_core.formula.parse import parse
 from eirm_core.model.specification import Specification
 from eirm_jobs.engines import EngineName, SparkOptions
+from eirm_jobs.publication.settings import Publication
+from eirm_pipelines.dif.settings import Monitoring
 from eirm_pipelines.errors import ConfigurationError
 from eirm_pipelines.settings_file import read_settings
 
@@ -43,6 +45,8 @@ class Cycle:
     items: str | None = None
     layout: Layout = field(default_factory=Layout)
     models: tuple[Model, ...]
+    dif: Monitoring | None = None
+    publication: Publication | None = None
     engine: EngineName = "auto"
     spark: SparkOptions = field(default_factory=SparkOptions)
     work: str = "eirm-work"
@@ -58,6 +62,15 @@ class Cycle:
             raise ConfigurationError(
                 f"The models {' and '.join(map(repr, alike))} would share a folder. Give each a name of its own."
             )
+        if self.publication and self.publication.model not in (None, *(model.name for model in self.models)):
+            raise ConfigurationError(
+                f"The publication names the model '{self.publication.model}'. List it in 'models'."
+            )
+
+    @property
+    def published_model(self) -> Model:
+        name = self.publication and self.publication.model
+        return next(model for model in self.models if name in (None, model.name))
 
     @property
     def title(self) -> str:
@@ -77,15 +90,18 @@ class Cycle:
         by_response: dict[str | None, list[Model]] = {}
         for model in self.models:
             by_response.setdefault(model.layout(self.layout.id, self.layout).response, []).append(model)
+        base = self.publication.layout(self.layout) if self.publication else self.layout
+        base = self.dif.layout(base) if self.dif else base
         return {
-            reduce(lambda layout, model: model.layout(layout.id, layout), models, self.layout): models
+            reduce(lambda layout, model: model.layout(layout.id, layout), models, base): models
             for models in by_response.values()
         }
 
     def record(self) -> dict[str, Any]:
         """The settings that decide the results. Spark's settings may hold credentials, and stay out."""
         settings = asdict(self.with_inputs(storage.display))
-        return {name: settings[name] for name in ("programme", "cycle", "responses", "items", "layout", "models")}
+        names = ("programme", "cycle", "responses", "items", "layout", "models", "publication")
+        return {name: settings[name] for name in names} | {"dif": self.dif and self.dif.record()}
 
     def with_inputs(self, change: Callable[[str], str]) -> "Cycle":
         """Applies `change` to the location of every input file."""
@@ -101,6 +117,7 @@ class Cycle:
                 trailing=trailing and replace(trailing, order=trailing.order and change(trailing.order)),
             ),
             models=tuple(replace(model, anchors=model.anchors and change(model.anchors)) for model in self.models),
+            publication=self.publication and self.publication.with_inputs(change),
         )
 
 
@@ -128,6 +145,8 @@ def require_inputs(cycle: Cycle, path: Path) -> None:
         return place
 
     cycle.with_inputs(require)
+    for alert in cycle.dif.alerts if cycle.dif else ():
+        alert.address()
 
 
 def folder_name(name: str) -> str:

@@ -16,3 +16,11 @@ class NotConverged(RuntimeError):
             f"The fit of {', '.join(map(repr, models))} did not converge, so do not publish it. "
             "Look at the report's notes and convergence chart; then simplify the model or allow more passes."
         )
+
+
+class AlertRaised(RuntimeError):
+    """Results were written for inspection, but a DIF alert is set to fail the cycle."""
+
+
+class GatesFailed(RuntimeError):
+    """Results were written for inspection, but the bank was not approved."""

@@ -1,10 +1,9 @@
-"""A cycle as a Prefect flow: ingest, check, calibrate each model, report, track."""
+"""A cycle as a Prefect flow: ingest, check, scan for DIF, calibrate each model, publish, report, track."""
 
 import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -18,13 +17,16 @@ from eirm_core.data.layout import Layout
 from eirm_core.engine import Engine
 from eirm_core.errors import InputError
 from eirm_core.results.fit import Fit
-from eirm_jobs.calibrate import calibrate_into
+from eirm_jobs.calibrate import calibrate_once
 from eirm_jobs.datasets import partitioned_for, stored_dataset
 from eirm_jobs.engines import choose_engine, open_engine
+from eirm_jobs.publication.results import Published
 from eirm_jobs.publish import draft_for, publish_run
 from eirm_jobs.report import CHECKS, COMPARISON, REPORT, write_report
-from eirm_pipelines import terminal
+from eirm_jobs.reuse import Steps
+from eirm_pipelines import publishing, terminal
 from eirm_pipelines.config import Cycle, Model, folder_name, read_cycle
+from eirm_pipelines.dif import step as dif
 from eirm_pipelines.errors import NotConverged
 from eirm_pipelines.store import Store, experiment_page
 from eirm_pipelines.tracking import Run, cycle_run, kind_of
@@ -40,25 +42,34 @@ def run_cycle(configuration: str) -> str:
     """Returns the folder of the results. They are published before they are tracked, so MLflow cannot lose them."""
     cycle = read_cycle(Path(configuration))
     store = Store(Path(cycle.work))
+    steps = Steps(str(Path(cycle.work, "steps")), choose_engine(cycle.engine, cycle.spark))
     with cycle_run(store, cycle.programme, cycle.cycle) as run:
-        run.log_tags(engine=choose_engine(cycle.engine, cycle.spark), flow_run=str(flow_run.id))
+        run.log_tags(engine=steps.engine, flow_run=str(flow_run.id))
         run.log_settings({name: value for name, value in cycle.record().items() if name != "models"})
         terminal.announce_compiling()
         with draft_for(cycle.results) as draft:
-            fits, findings = _calibrate_all(cycle, draft)
+            fits, findings, monitored, published = _calibrate_all(cycle, run, draft, steps)
             report(cycle, draft, fits, findings)
             results = publish_run(draft, cycle.results)
         terminal.summarise(fits, findings, results / CHECKS)
+        if steps.reused:
+            print(f"Unchanged, so not repeated: {', '.join(steps.reused)}")
         print(f"Report: {results / REPORT}")
         track(cycle, run, results, fits, findings[0].passed())
         page = store.server and experiment_page(store.server, run.experiment)
         print(f"MLflow: {page or shlex.join(['eirm', 'dashboard', configuration])}")
+        if monitored:
+            dif.conclude(cycle, run, results, monitored)
+        if published:
+            publishing.conclude(cycle, run, results, published)
         if failed := [name for name, fit in fits.items() if not fit.converged]:
             raise NotConverged.of(failed)
     return str(results)
 
 
-def _calibrate_all(cycle: Cycle, draft: Path) -> tuple[dict[str, Fit], list[Findings]]:
+def _calibrate_all(
+    cycle: Cycle, run: Run, draft: Path, steps: Steps
+) -> tuple[dict[str, Fit], list[Findings], dif.Monitored | None, Published | None]:
     """All data are checked, and suited to their models, before the first fit starts."""
     with open_engine(cycle.engine, cycle.spark, Path(cycle.work, "spark.log")) as engine:
         read, findings, datasets = partial(ingest, cycle, engine), [], {}
@@ -67,8 +78,11 @@ def _calibrate_all(cycle: Cycle, draft: Path) -> tuple[dict[str, Fit], list[Find
             for model in models:
                 with _naming(model):
                     datasets[model.name] = partitioned_for(model, findings[-1].passed(), layout, read), layout
-        fits = {model.name: calibrate(model, *datasets[model.name], engine, draft) for model in cycle.models}
-    return fits, findings
+        context = publishing.prepare(cycle, datasets, read, engine, steps)
+        monitored = dif.monitor(cycle, *datasets[cycle.models[0].name], read, engine, run, draft) if cycle.dif else None
+        fits = {model.name: calibrate(model, *datasets[model.name], engine, draft, steps) for model in cycle.models}
+        published = publishing.publish(context, fits[cycle.published_model.name], draft) if context else None
+    return fits, findings, monitored, published
 
 
 @contextmanager
@@ -95,11 +109,12 @@ def check_data(dataset: Dataset, layout: Layout, models: Sequence[Model], engine
 
 
 @step(task_run_name="calibrate {model.name}")
-def calibrate(model: Model, dataset: Dataset, layout: Layout, engine: Engine, draft: Path) -> Fit:
+def calibrate(model: Model, dataset: Dataset, layout: Layout, engine: Engine, draft: Path, steps: Steps) -> Fit:
     folder = draft / "models" / folder_name(model.name)
     with _naming(model), terminal.fitting(model.name) as progress:
-        fit = calibrate_into(folder, dataset, layout, model.specification, engine, model.anchors, progress)
-    return replace(fit, solution=None)  # Frees the model's memory for the next.
+        return calibrate_once(
+            steps, model.name, folder, dataset, layout, model.specification, engine, model.anchors, progress
+        )
 
 
 @step()

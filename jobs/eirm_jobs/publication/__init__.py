@@ -1,0 +1,1 @@
+"""The steps from a calibration to a bank and published tables."""

@@ -1,0 +1,145 @@
+"""Putting the cycle's items on the bank's scale."""
+
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+import polars as pl
+
+from eirm_core.data import storage
+from eirm_core.data.dataset import Dataset
+from eirm_core.data.stored import is_dataset, open_dataset
+from eirm_core.errors import DesignError
+from eirm_core.estimation.calibrate import calibrate
+from eirm_core.linking.bank import Bank
+from eirm_core.linking.conventions import import_parameters
+from eirm_core.linking.link import Link, anchor_table, link, moved, spelt_like
+from eirm_core.linking.parameters import parameters_of
+from eirm_core.linking.refit import concurrent
+from eirm_core.linking.transformation import Line
+from eirm_core.results.files import load_fit
+from eirm_core.results.fit import Fit
+from eirm_jobs.publication.context import Context
+
+IMPORTED = "imported"
+
+
+@dataclass(frozen=True)
+class Linked:
+    """
+    items : this cycle's, on the bank's scale, each with the `cycle` that set its parameters
+    old   : those that it was linked to; empty in a base cycle
+    fit   : the last calibration; `lines` took each domain from its scale to the bank's
+    """
+
+    items: pl.DataFrame
+    old: pl.DataFrame
+    fit: Fit
+    lines: dict[str, Line]
+    link: Link | None
+
+
+def link_cycle(context: Context, fit: Fit) -> Linked:
+    new = parameters_of(fit).with_columns(cycle=pl.lit(context.cycle))
+    if (old := _earlier_items(context, new)) is None:
+        return Linked(new, new.clear(), fit, _unmoved(new), None)
+    settings = replace(context.settings.link, bank=None, parameters=None)
+    inputs = (
+        context.dataset,
+        context.specification,
+        context.weight,
+        new,
+        old,
+        settings,
+        context.earlier and context.earlier.digest,
+    )
+    folder = Path(context.steps.once("link", inputs, partial(_link_into, context, old, new)))
+    tables = {
+        name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("linked", "lines", *_LINK_TABLES)
+    }
+    lines = {domain: Line(*numbers) for domain, *numbers in tables.pop("lines").rows()}
+    last = load_fit(folder / "fit") if (folder / "fit").exists() else fit
+    return Linked(tables.pop("linked"), old, last, lines, Link(**tables))
+
+
+_LINK_TABLES = [field.name for field in fields(Link)]
+
+
+def _earlier_items(context: Context, new: pl.DataFrame) -> pl.DataFrame | None:
+    settings = context.settings.link
+    if context.earlier:
+        return spelt_like(context.earlier.items, new["item"])
+    if not settings.parameters:
+        return None
+    old = spelt_like(import_parameters(settings.parameters, settings.convention), new["item"])
+    own = old.drop("domain").join(new["item", "domain"], on="item", maintain_order="left")
+    return own.with_columns(cycle=pl.lit(IMPORTED))
+
+
+def _link_into(context: Context, old: pl.DataFrame, new: pl.DataFrame, folder: str) -> None:
+    settings, bank, spec, fit = context.settings.link, context.earlier, context.specification, None
+    if settings.method == "concurrent" and bank:
+        before = _earlier_dataset(context, bank)
+        old = old.filter(pl.col("item").is_in(before.items["item"].cast(pl.String).to_list()))
+    found = link(
+        old,
+        new if settings.method == "concurrent" else _continued(old, new),
+        "stocking-lord" if settings.method in ("fixed", "concurrent") else settings.method,
+        units=_units(context.dataset.items, settings.unit or "unit"),
+        populations=bank.populations if bank else None,
+        drift=settings.drift,
+        fewest_items=settings.fewest_items,
+    )
+    origin, lines = pl.lit(context.cycle), _unmoved(new)
+    if settings.method == "fixed":
+        anchors = old.filter(pl.col("item").is_in(found.anchors))
+        fit = calibrate(context.dataset, spec, engine=context.engine, anchors=anchor_table(anchors))
+        # An anchor keeps the bank's row, with the errors and the count of the cycle that estimated it.
+        items = pl.concat([anchors, parameters_of(fit)], how="diagonal").unique(
+            "item", keep="first", maintain_order=True
+        )
+        items, origin = (
+            new.select("item").join(items, on="item", maintain_order="left"),
+            pl.col("cycle").fill_null(origin),
+        )
+    elif settings.method == "concurrent" and bank:
+        weights = bank.lineage["calibration_weight"], spec.weight
+        fit, items, lines = concurrent(
+            (before, context.dataset), (old, new), weights, found.anchors, spec, context.engine
+        )
+    else:
+        items = moved(new, lines := lines | found.lines)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    if fit:
+        fit.save(Path(folder, "fit"))
+    constants = pl.DataFrame([{"domain": domain, **line._asdict()} for domain, line in lines.items()])
+    for name, table in (vars(found) | {"linked": items.with_columns(cycle=origin), "lines": constants}).items():
+        table.write_parquet(Path(folder, f"{name}.parquet"))
+
+
+def _continued(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    """Beside linked domains, one with a new name and only new items starts a scale of its own."""
+    is_known = pl.col("domain").is_in(old["domain"].to_list()) | pl.col("item").is_in(old["item"].to_list())
+    continued = new.filter(is_known.any().over("domain"))
+    return continued if continued.height else new
+
+
+def _unmoved(items: pl.DataFrame) -> dict[str, Line]:
+    return dict.fromkeys(items["domain"], Line(1.0, 0.0))
+
+
+def _units(items: pl.DataFrame, column: str) -> dict[str, str]:
+    return (
+        dict(zip(items["item"].cast(pl.String), items[column].cast(pl.String), strict=True)) if column in items else {}
+    )
+
+
+def _earlier_dataset(context: Context, bank: Bank) -> Dataset:
+    recorded = bank.lineage["dataset"]
+    for place in (storage.join(context.store, PurePosixPath(recorded).name), recorded):
+        if is_dataset(place) and (dataset := open_dataset(place)).input_hash == bank.lineage["input_hash"]:
+            return dataset
+    raise DesignError(
+        f"Concurrent linking needs the responses of {bank.cycle}, which are no longer in {recorded}. "
+        "Restore that folder, or link by another method."
+    )

@@ -1,0 +1,121 @@
+"""The steps of a cycle that follow calibration: link, draw plausible values, tabulate, score, and register the bank."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+
+from eirm_core.data.dataset import Dataset
+from eirm_core.data.layout import Layout
+from eirm_core.engine import Engine
+from eirm_core.linking.bank import load_bank
+from eirm_core.model.grouping import is_whole
+from eirm_core.results.fit import Fit
+from eirm_jobs.publication.banking import frozen_scales
+from eirm_jobs.publication.context import Context
+from eirm_jobs.publication.linking import link_cycle
+from eirm_jobs.publication.population import draw_values
+from eirm_jobs.publication.results import (
+    BANK,
+    PUBLICATION,
+    REPORT,
+    STUDENTS,
+    TABLES,
+    Published,
+    tabulate_cycle,
+    write_results,
+)
+from eirm_jobs.publication.scores import score_students
+from eirm_jobs.reuse import Steps
+from eirm_pipelines import terminal
+from eirm_pipelines.config import Cycle
+from eirm_pipelines.errors import GatesFailed
+from eirm_pipelines.registry import Registry
+from eirm_pipelines.tracking import Run, metric_names
+
+MEASURES = ("mean", "standard_error", "reliability", "link_error", "released_share")
+
+
+def prepare(
+    cycle: Cycle,
+    datasets: Mapping[str, tuple[Dataset, Layout]],
+    read: Callable[[Layout], Dataset],
+    engine: Engine,
+    steps: Steps,
+) -> Context | None:
+    """Finds the bank and checks the settings, before any time is spent on fitting."""
+    if not (settings := cycle.publication):
+        return None
+    model = cycle.published_model
+    dataset, layout = datasets[model.name]
+    earlier = load_bank(settings.link.bank) if settings.link.bank else Registry.of(cycle).earlier(cycle.cycle)
+    context = Context(
+        cycle.programme, cycle.cycle, settings, model.specification, cycle.items, layout, dataset, earlier,
+        engine, steps, cycle.dataset_store,
+    )  # fmt: skip
+    context.check()
+    return (
+        context
+        if is_whole(dataset, context.school)
+        else replace(context, dataset=read(replace(layout, cluster=context.school)))
+    )
+
+
+def publish(context: Context, fit: Fit, draft: Path) -> Published:
+    linked = _step("link", "Linking", link_cycle, context, fit)
+    drawn = _step("plausible values", "Drawing plausible values", draw_values, context, linked.items)
+    scales = frozen_scales(context, drawn.moments)
+    figures = _step("tables", "Making the tables", tabulate_cycle, context, drawn, scales)
+    scored = _step("scores", "Scoring", score_students, context, linked.items, drawn.moments, scales)
+    results = (draft / PUBLICATION, context, fit.converged, linked, drawn, scales, figures, scored)
+    return _step("publish", "Writing the tables and the bank", write_results, *results)
+
+
+def conclude(cycle: Cycle, run: Run, results: Path, published: Published) -> None:
+    """Tracks the publication and registers its bank, which is approved only if it passed the gates."""
+    print(*_described(published), f"Tables: {results / PUBLICATION / REPORT}", sep="\n")
+    print(_step("register", "Registering the bank", _register, cycle, run, results / PUBLICATION, published))
+    if published.failed:
+        raise GatesFailed(
+            f"The cycle failed these gates: {', '.join(published.failed)}. Do not publish it. "
+            f"See {results / PUBLICATION / 'gates.csv'}."
+        )
+
+
+def _step(name: str, activity: str, function: Callable[..., Any], *arguments: object) -> Any:
+    """Prefect sees no arguments: they hold students' data and engines, which it must neither hash nor store."""
+    with terminal.activity(activity):
+        return task(name=name, cache_policy=NO_CACHE, persist_result=False)(lambda: function(*arguments))()
+
+
+def _register(cycle: Cycle, run: Run, folder: Path, published: Published) -> str:
+    assert cycle.publication
+    registry, summary = Registry.of(cycle), published.summary
+    with run.nested("publication", failed=bool(published.failed), kind="publication", cycle=cycle.cycle) as nested:
+        for measure in MEASURES:
+            names = metric_names(measure, summary["domain"])
+            nested.log_metrics((name, value, 0) for name, value in zip(names, summary[measure], strict=True))
+        nested.log_files(*filter(Path.is_file, folder.iterdir()))
+        for name in (TABLES, STUDENTS) if cycle.publication.track_student_files else (TABLES,):
+            run.client.log_artifacts(nested.id, str(folder / name), name)
+        version = registry.register(nested, folder / BANK, not published.failed)
+    if published.failed or not cycle.publication.approve:
+        state = "not approved"
+    elif registry.succeeds_approved(published.bank):
+        registry.approve(version)
+        state = "approved"
+    else:
+        state = "not approved, because it does not follow the approved bank"
+    return f"Bank: {registry.name}, version {version.version}, {state}"
+
+
+def _described(published: Published) -> Iterator[str]:
+    for row in published.summary.iter_rows(named=True):
+        mean = "suppressed" if row["mean"] is None else f"{row['mean']:.1f} (SE {row['standard_error'] or 0:.1f})"
+        link = (
+            f"link error {row['link_error']:.1f}" if row["linked"] else "no earlier bank, so this cycle sets the scale"
+        )
+        yield f"{row['domain']}: mean {mean}; {link}"

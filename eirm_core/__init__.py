@@ -23,12 +23,14 @@ if TYPE_CHECKING:
     from eirm_core.formula.history import previous_response as previous_response
     from eirm_core.formula.history import running_sum as running_sum
     from eirm_core.formula.history import to_long as to_long
+    from eirm_core.model.specification import Mirid as Mirid
     from eirm_core.results.files import load_fit as load_fit
     from eirm_core.results.fit import Fit as Fit
 
 # Imported on first use, so that commands which fit nothing start at once.
 _HOMES = {
     "fit": "api",
+    "Mirid": "model.specification",
     "check": "checks.check",
     "compare": "analysis.comparison",
     "Fit": "results.fit",

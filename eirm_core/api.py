@@ -1,7 +1,7 @@
 """The front door: from frames or files to a fitted model."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from eirm_core.errors import DesignError, listed
 from eirm_core.estimation.calibrate import Step, calibrate
 from eirm_core.formula.parse import parse
 from eirm_core.model.grouping import cluster_to_keep_whole
-from eirm_core.model.specification import LinkName, ModelName, RotationName, Specification
+from eirm_core.model.specification import LinkName, Mirid, ModelName, RotationName, Specification
 from eirm_core.results.fit import Fit
 
 
@@ -44,6 +44,15 @@ def fit(
     missing: MissingRules | None = None,
     layout: Layout | None = None,
     nodes: int | None = None,
+    adaptive: bool = True,
+    mirid: Mirid | None = None,
+    bundles: str | None = None,
+    dependence: str | None = None,
+    decay: Sequence[str] = (),
+    classes: int | None = None,
+    starts: int = Specification.starts,
+    seed: int = Specification.seed,
+    start: Mapping[str, float] | None = None,
     max_passes: int = Specification.max_passes,
     engine: Engine | None = None,
     progress: Callable[[Step], None] | None = None,
@@ -68,6 +77,12 @@ def fit(
     missing        : what omitted, invalid and not-reached responses count as
     layout         : further settings for reading the data
     nodes          : adaptive nodes in each dimension, 1 being Laplace; by default the accuracy is automatic
+    adaptive       : False keeps those nodes on the prior, as older programs do
+    mirid          : makes composite items' easiness a weighted sum of that of their components
+    bundles        : a column of the item table whose items depend on each other, by the formula `dependence`
+    decay          : terms of the formula, such as earlier responses, that get the weights d, d^2, d^3...
+    classes        : the size of a mixture, whose formulas use `class`; the best of `starts` runs from `seed` is kept
+    start          : starting values by term
     engine         : where the passes run; threads by default
     """
     spec = Specification(
@@ -88,6 +103,15 @@ def fit(
         crossed=_names(crossed),
         missing=missing or MissingRules(),
         nodes=nodes,
+        adaptive=adaptive,
+        mirid=mirid,
+        bundles=bundles,
+        dependence=dependence,
+        decay=_names(decay),
+        classes=classes,
+        starts=starts,
+        seed=seed,
+        start=dict(start or {}),
         max_passes=max_passes,
     )
     id = id or (layout.id if layout else _person_column(formula))

@@ -72,3 +72,9 @@ def item_table(n_items, **columns):
 def estimate(fitted, term, column="estimate"):
     rows = pl.concat([fitted.parameters.drop("side"), fitted.variances])
     return rows.filter(pl.col("term") == term)[column][0]
+
+
+def assert_near(fitted, truth):
+    assert fitted.converged, fitted.notes
+    for term, value in truth.items():
+        assert abs(estimate(fitted, term) - value) < 3.3 * estimate(fitted, term, "se"), (term, estimate(fitted, term))

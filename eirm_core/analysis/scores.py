@@ -8,17 +8,12 @@ import numpy as np
 import polars as pl
 
 from eirm_core.analysis.applying import apply, estimated_effects, is_stored
-from eirm_core.engine import Arrays, Engine
+from eirm_core.engine import Engine
 from eirm_core.errors import InputError
 from eirm_core.estimation.accuracy import Accuracy
-from eirm_core.estimation.integral import Integrand
-from eirm_core.estimation.nesting import Nesting
-from eirm_core.estimation.rules import Adaptive
-from eirm_core.estimation.solution import Moments, Solution
+from eirm_core.estimation.solution import Solution
 from eirm_core.model.grouping import Units
 from eirm_core.model.new_data import NewData, read_ids
-from eirm_core.model.parameters import Values
-from eirm_core.model.shard import Shard
 from eirm_core.results.fit import Fit
 
 METHODS = ("eap", "map", "wle", "ml")
@@ -31,6 +26,8 @@ def scores(fit: Fit, method: str, new: NewData | None, residual: bool, engine: E
     solution = fit.solution if new is None else _solution_on(fit, new, engine)
     if solution is None:
         raise InputError("This fit holds no data, as a saved fit never does. Pass the data.")
+    if fit.specification.classes and method != "eap":
+        raise InputError("A mixture has only EAP scores, which average over its classes.")
     if method in ("wle", "ml"):
         if residual:
             raise InputError(f"'{method}' does not use the population, so it has no residual. Use eap or map.")
@@ -40,6 +37,15 @@ def scores(fit: Fit, method: str, new: NewData | None, residual: bool, engine: E
     else:
         table = _posterior_scores(fit, solution, method, residual, engine)
     return _as_given(fit, solution, table) if new is None else _in_order(table, new.persons[fit.id])
+
+
+def class_probabilities(fit: Fit, engine: Engine) -> pl.DataFrame:
+    if not fit.specification.classes or (solution := fit.solution) is None:
+        raise InputError("Class probabilities need a mixture that still holds its data. Fit one with `classes`.")
+    probabilities = solution.classes(engine)
+    columns = {f"p{number + 1}": column for number, column in enumerate(probabilities.T)}
+    table = solution.dataset.persons([fit.id]).with_columns(**{"class": probabilities.argmax(1) + 1}, **columns)
+    return _as_given(fit, solution, table)
 
 
 def plausible_values(fit: Fit, n: int, seed: int, engine: Engine) -> pl.DataFrame:
@@ -54,11 +60,8 @@ def plausible_values(fit: Fit, n: int, seed: int, engine: Engine) -> pl.DataFram
 
 
 def _posterior_scores(fit: Fit, solution: Solution, method: str, residual: bool, engine: Engine) -> pl.DataFrame:
-    if method == "map":
-        laplace = copy(solution.accuracy)
-        laplace.nodes = 1  # its one node stands at the mode
-        solution = replace(solution, accuracy=laplace)
-    moments, responded = _residuals(solution, engine) if residual else solution.persons(engine)
+    solution = _integrating_for(method, solution)
+    moments, responded = solution.persons(engine, residual)
     moments = moments.transformed(np.linalg.inv(fit.frozen.rotation))
     names, columns = fit.frozen.dimensions, []
     for d, name in enumerate(names):
@@ -72,6 +75,15 @@ def _as_given(fit: Fit, solution: Solution, table: pl.DataFrame) -> pl.DataFrame
     if solution.dataset.cluster and fit.source and not is_stored(fit.source[0]):
         return _in_order(table, read_ids(*fit.source))
     return table
+
+
+def _integrating_for(method: str, solution: Solution) -> Solution:
+    """A perfect score's posterior has the prior's own tail, so it needs a wider grid than the deviance does."""
+    accuracy = copy(solution.accuracy)
+    accuracy.reach = accuracy.reach + np.sqrt(np.diagonal(solution.values.covariances, axis1=1, axis2=2)).max(0)
+    if method == "map":
+        accuracy.nodes = 1  # the one node stands at the mode
+    return replace(solution, accuracy=accuracy)
 
 
 def _in_order(table: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:
@@ -93,30 +105,6 @@ def _solution_on(fit: Fit, new: NewData, engine: Engine) -> Solution:
     departures = applied.prior_means(values, known) - values.means[applied.stratum]
     designs = [np.abs(persons.effect_design(level, new.persons)).max() for level in persons.levels]
     spread = LEVEL_SPAN * max(designs, default=0) * np.linalg.norm(values.regression[persons.n_given :], axis=0)
-    spread += np.sqrt(np.diagonal(values.covariances, axis1=1, axis2=2)).max(0)  # a perfect score lies far out
     accuracy.reach = np.maximum([-departures.min(0), departures.max(0)], 0) + spread
     accuracy.fineness = fit.frozen.fineness
     return Solution(dataset, model, np.zeros(0), np.zeros((0, 0)), accuracy)
-
-
-def _residuals(solution: Solution, engine: Engine) -> tuple[Moments, np.ndarray]:
-    """Like `Solution.persons`, for what is left of theta beside the predictors and the schools."""
-    values, accuracy = solution.values, solution.accuracy
-    rules = accuracy.rules(values, accuracy.test_information(values))
-    task = partial(_shard_residuals, values, rules.integrand(solution.model, values), rules.levels)
-    first, second, responded = map(np.concatenate, zip(*engine.sweep(task, solution.model.sources), strict=True))
-    return Moments.of_mixture(first, second), responded
-
-
-def _shard_residuals(
-    values: Values, integrand: Integrand, rules: tuple[Adaptive, ...], arrays: Arrays
-) -> tuple[np.ndarray, ...]:
-    shard = Shard(**arrays)
-    persons = integrand.open(shard)
-    first, second = np.zeros((len(shard), values.n_dimensions)), np.zeros((len(shard), *values.factors.shape[1:]))
-    for node in Nesting(shard, values, persons, rules).nodes():
-        posterior = persons.at(node.prior_mean)
-        own = posterior.mean - node.prior_mean
-        first += node.share[:, None] * own
-        second += node.share[:, None, None] * (posterior.covariance + own[:, :, None] * own[:, None])
-    return tuple(map(shard.in_partition_order, (first, second, np.diff(shard.code_offsets) > 0)))

@@ -90,9 +90,9 @@ class Accuracy:
     def rules(self, values: Values, information: np.ndarray) -> Rules:
         levels = self._levels(self.fineness)
         if self.nodes is not None:
-            return Rules(Adaptive(self.n_dimensions, self.nodes), levels)
+            return Rules(Adaptive(self.n_dimensions, self.nodes, moves=self.model.design.spec.adaptive), levels)
         if not self.model.of_persons:
-            return Rules(Adaptive(self.n_dimensions, 1), levels)
+            return Rules(Adaptive(self.n_dimensions, 1, moves=False), levels)
         self._grid = self._choose_grid(values, information)
         return Rules(self._grid or self._adaptive(self.fineness), levels)
 

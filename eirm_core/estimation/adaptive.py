@@ -100,8 +100,9 @@ class AdaptivePersons:
     def _integrate(self, batch: Batch, nodes: Nodes) -> tuple[Posterior, list[np.ndarray]]:
         """Also each response's gradient in its cell's coefficients, for each kind (n, n_responses, coefficients)."""
         moments = nodes.standard.moments(nodes.scores, nodes.density, nodes.z)
-        second, first = moving_nodes(nodes, moments, self.integrand.rule.tempering)
-        moments = [a + b + c for a, b, c in zip(moments, second, first, strict=True)]
+        if self.integrand.rule.moves:
+            second, first = moving_nodes(nodes, moments, self.integrand.rule.tempering)
+            moments = [a + b + c for a, b, c in zip(moments, second, first, strict=True)]
         prior_mean, factor, root = nodes.affine[:, 1:, 0], nodes.affine[:, 1:, 1:], nodes.root
         z_mean = nodes.z @ nodes.density[..., None]
         centred = nodes.z - z_mean
@@ -125,8 +126,7 @@ class AdaptivePersons:
     ) -> None:
         for padded, gradient in zip(batch.kinds, gradients, strict=True):
             positions = self._positions[padded.number]
-            by_cell = summing(padded.cell.ravel(), len(positions))
-            by_cell.data = (padded.present * weights[:, None]).ravel()
+            by_cell = summing(padded.cell.ravel(), len(positions), (padded.present * weights[:, None]).ravel())
             self._gradient[positions] += by_cell @ gradient.reshape(by_cell.shape[1], -1)
             for blocks, curvature in ((self._blocks, _expected_curvature), (self._observed, _observed_curvature)):
                 if blocks:

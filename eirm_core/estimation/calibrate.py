@@ -12,6 +12,7 @@ from eirm_core.engine import Engine, serial_blas
 from eirm_core.estimation.laplace import maximise_laplace
 from eirm_core.estimation.objective import Objective, Step
 from eirm_core.estimation.optimiser import Optimiser
+from eirm_core.estimation.restarts import maximise_mixture
 from eirm_core.estimation.solution import Solution
 from eirm_core.estimation.uncertainty import assess
 from eirm_core.model.model import build_model
@@ -42,9 +43,11 @@ def calibrate(
         if len(model.parameters) > MANY_PARAMETERS:
             serial.close()
         objective = Objective(model, engine, progress)
-        optimum, shared = (
-            maximise_laplace(objective) if model.shared else (Optimiser(objective).maximise(model.start), None)
-        )
+        if model.shared:
+            optimum, shared = maximise_laplace(objective)
+        else:
+            optimum = maximise_mixture(objective) if spec.classes else Optimiser(objective).maximise(model.start)
+            shared = None
         uncertainty = assess(model, optimum.point, shared)
         parameters, x, move = model.centring.restored(model.parameters, uncertainty.x)
         covariance = uncertainty.covariance if move is None else move @ uncertainty.covariance @ move.T

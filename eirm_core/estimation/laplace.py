@@ -158,7 +158,7 @@ def maximise_laplace(objective: Objective) -> tuple[Optimum, SharedPosterior]:
     shared = Shared(objective.model)
     start, shrinkage = objective.model.start, np.zeros(len(objective.model.start))
     shrinkage[shared.effects] = 1 / (shared.factor(start).diagonal() ** 2 + 1e-10)
-    joint = Optimiser(objective, shrinkage).maximise(start, roughly=True)
+    joint = Optimiser(objective, shrinkage).maximise(start, roughly=0.05)
     surrogate = Surrogate(shared, objective.evaluate(joint.point.x, Need.INFORMATION, "information"))
     gap = np.inf
     for _ in range(MAX_ROUNDS):

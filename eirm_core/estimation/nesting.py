@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eirm_core.errors import InputError
 from eirm_core.estimation.coupling import product
 from eirm_core.estimation.integral import Persons
 from eirm_core.estimation.rules import Adaptive
@@ -25,6 +26,20 @@ class Node:
     prior_mean: np.ndarray
     regressors: np.ndarray
     share: np.ndarray
+
+
+@dataclass(frozen=True)
+class Units:
+    """The independent units: their cluster, their weighted scores, and the posterior variance of those scores."""
+
+    cluster: np.ndarray
+    scores: np.ndarray
+    hidden: np.ndarray | float
+
+
+def fixed_means(shard: Shard, values: Values) -> np.ndarray:
+    n_fixed = shard.regressors.shape[1]
+    return values.means[shard.stratum] + (shard.regressors @ values.regression[:n_fixed] if n_fixed else 0)
 
 
 @dataclass(frozen=True)
@@ -45,11 +60,12 @@ class Nesting:
     def __init__(self, shard: Shard, values: Values, persons: Persons, rules: tuple[Adaptive, ...]) -> None:
         self.shard, self.rules = shard, rules
         self.levels = shard.nested(tuple(rule.n_dimensions for rule in rules))
-        n_fixed = shard.regressors.shape[1]
-        self.fixed_mean = values.means[shard.stratum] + (
-            shard.regressors @ values.regression[:n_fixed] if n_fixed else 0
+        if len(values.class_logits):
+            raise InputError("This is not available for a mixture, which has EAP scores and class probabilities.")
+        self.fixed_mean, self.effect_weights = (
+            fixed_means(shard, values),
+            values.regression[shard.regressors.shape[1] :],
         )
-        self.effect_weights = values.regression[n_fixed:]
         self.parents = [np.zeros(level.of_person.max() + 1, int) for level in self.levels]
         for upper, level, parent in zip(self.levels, self.levels[1:], self.parents[1:], strict=False):
             parent[level.of_person] = upper.of_person
@@ -68,9 +84,28 @@ class Nesting:
             regressors = self._regressors(number)
             yield Node(self.fixed_mean + regressors @ self.effect_weights, regressors, share[self.levels[-1].of_person])
 
-    def climb(self, scores: np.ndarray, unit_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From the lowest units' scores at each node (n_nodes, n_units, k): the top units' scores, and the
-        information that the unknown effects hide, which is the posterior variance of those scores."""
+    def log_likelihood(self, unit_weight: np.ndarray) -> float | None:
+        """None if it is simply the sum over persons."""
+        if not self.levels:
+            return None
+        top = self.levels[0].of_person
+        return (self.unit_log_likelihood / np.bincount(top))[top] @ unit_weight
+
+    def class_sizes(self, unit_weight: np.ndarray) -> np.ndarray:
+        return np.zeros(0)
+
+    def pooled(self, scores: np.ndarray) -> np.ndarray:
+        """The persons' scores at one node, added up within the lowest units."""
+        if not self.levels:
+            return scores
+        return summing(self.levels[-1].of_person, weights=self.shard.weight) @ scores
+
+    def climb(self, pooled: list[np.ndarray], unit_weight: np.ndarray, class_columns: np.ndarray) -> Units:
+        """From the pooled scores at each node to those of the widest level."""
+        if not self.levels:
+            weights = (self.shard.weight * unit_weight)[:, None]
+            return Units(self.shard.cluster, pooled[0] * weights.astype(pooled[0].dtype), 0.0)
+        scores = np.stack(pooled)
         hidden = np.zeros((scores.shape[2], scores.shape[2]))
         for depth in reversed(range(len(self.levels))):
             share = self.shares[depth].reshape(-1, self.rules[depth].n_nodes, scores.shape[1], 1)
@@ -81,7 +116,8 @@ class Nesting:
             deviations = (np.sqrt(share * weight[:, None]) * (scores - mean[:, None])).reshape(-1, len(hidden))
             hidden += deviations.T @ deviations
             scores = np.stack([self.adders[depth - 1] @ part for part in mean]) if depth else mean
-        return scores[0], hidden
+        member = np.unique(self.levels[0].of_person, return_index=True)[1]
+        return Units(self.shard.cluster[member], scores[0] * unit_weight[member, None], hidden)
 
     def _regressors(self, node: int) -> np.ndarray:
         n_nodes = len(self.effects[-1])

@@ -39,7 +39,7 @@ def place_nodes(batch: Batch, rule: Adaptive, prior_mean: np.ndarray, factor: np
     affine[:, 0, 0], affine[:, 1:, 0] = 1, prior_mean
     affine[:, 1:, 1:] = factor
     standard = batch.transformed(affine)
-    mode, precision = standard.mode()
+    mode, precision = standard.mode() if rule.moves else (0 * prior_mean, 0 * factor + np.eye(n_dimensions))
     root = np.linalg.inv(
         np.linalg.cholesky(rule.tempering * precision + (1 - rule.tempering) * np.eye(n_dimensions))
     ).mT

@@ -87,7 +87,7 @@ class Objective:
             return point
 
         population = PopulationSums(*sums.population)
-        gradient = population.gradient(integrand.gradient(sums.cells)).flat() + penalty_gradient
+        gradient = population.gradient(integrand.gradient(sums.cells), values).flat() + penalty_gradient
         point = replace(point, gradient=gradient @ jacobian)
         if need == Need.GRADIENT:
             return point
@@ -95,7 +95,9 @@ class Objective:
         def complete(observed: bool) -> sparse.csr_array:
             blocks = integrand.curvature(sums.cells, observed)
             of_cells = [(places[:, :, None], places[:, None], block) for places, block in blocks]
-            of_population = population.curvature(factors, self.model.parameters.positions, observed)
+            of_population = population.curvature(
+                factors, values.class_shares, self.model.parameters.positions, observed
+            )
             return assembled([*of_cells, *of_population, penalty_curvature], values.size)
 
         moves = self.model.parameters.gauge(values, shear=not isinstance(integrand, Tables))

@@ -30,11 +30,15 @@ Solver = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class Optimum:
-    """`integration_error` is the deviance's distance from that of the finer rule."""
+    """`integration_error` is the deviance's distance from that of the finer rule.
+
+    `n_reached` counts the starts of a mixture that ended here.
+    """
 
     point: Point
     converged: bool
     integration_error: float | None
+    n_reached: int | None = None
 
 
 class Optimiser:
@@ -45,11 +49,12 @@ class Optimiser:
         self.history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MEMORY)
         self.observed: Solver | None = None
         self.gaps: list[float] = []
+        self.first_step = len(objective.steps)
         self.confirmed: Rules | None = None
         self.integration_error: float | None = None
 
-    def maximise(self, x: np.ndarray, roughly: bool = False) -> Optimum:
-        """`roughly` stops as soon as the rules are confirmed, without the information."""
+    def maximise(self, x: np.ndarray, roughly: float = 0.0) -> Optimum:
+        """`roughly` is a gap at which to stop, without the information."""
         point = self._evaluate(x)
         while self._passes_left() and not len(runaway_slopes(self.objective.model, point.x)):
             step = self._direction(point)
@@ -57,7 +62,7 @@ class Optimiser:
             self.gaps.append(gap)
             if gap < CONFIRM_AT and not self._is_confirmed(point):
                 point = self._evaluate(point.x)
-            elif roughly and gap < CONFIRM_AT:
+            elif gap < roughly:
                 return Optimum(point, True, self.integration_error)
             elif point.information.size and gap < GAP:  # one more Newton step needs no pass
                 point = replace(self.objective.resolved(point), x=point.x + step)
@@ -83,7 +88,7 @@ class Optimiser:
         return replace(point, information=point.information + bend) if point.information.size else point
 
     def _passes_left(self) -> bool:
-        spent = sum(step.purpose != "difference" for step in self.objective.steps)
+        spent = sum(step.purpose != "difference" for step in self.objective.steps[self.first_step :])
         return spent < self.objective.model.design.spec.max_passes
 
     def _direction(self, point: Point) -> np.ndarray:
@@ -170,7 +175,11 @@ def runaway_slopes(model: Model, x: np.ndarray) -> np.ndarray:
 def shortened(parameters: ParameterMap, x: np.ndarray, step: np.ndarray) -> np.ndarray:
     """No quadratic model holds over more than a few logits."""
     before, after = parameters.values(x), parameters.values(x + step)
-    moves = (after.coefficients - before.coefficients)[:, 0], after.means - before.means
+    moves = (
+        (after.coefficients - before.coefficients)[:, 0],
+        after.means - before.means,
+        np.append(after.class_logits - before.class_logits, 0),
+    )
     variances = np.array(parameters.sides) == VARIANCE
     longest = max(*(np.abs(move).max() for move in moves), 2 * np.abs(step / (1 + np.abs(x)))[variances].max(initial=0))
     return step * min(1, LONGEST_MOVE / (longest + 1e-300))

@@ -27,7 +27,7 @@ class PopulationTally:
         self._sums = [a + b for a, b in zip(parts, self._sums, strict=True)] if self._sums else parts
 
     def sums(self, precisions: np.ndarray | None) -> list[np.ndarray]:
-        """The fields of `PopulationSums`. The Gram matrix is left empty without `precisions`."""
+        """The first fields of `PopulationSums`. The Gram matrix is left empty without `precisions`."""
         products, factor_score = self._sums
         n_varying, fixed = products.shape[1], self.shard.regressors
         moments = products[:, :, n_varying - 1 :]
@@ -63,15 +63,19 @@ class PopulationSums:
     cross: np.ndarray
     factor_score: np.ndarray
     gram: np.ndarray
+    class_sizes: np.ndarray
 
     @property
     def sizes(self) -> np.ndarray:
         return self.cross[:, -1, 0]
 
-    def gradient(self, of_coefficients: np.ndarray) -> Values:
-        return Values(of_coefficients, self.cross[:, :-1, 1:].sum(0), self.cross[:, -1, 1:], self.factor_score)
+    def gradient(self, of_coefficients: np.ndarray, values: Values) -> Values:
+        of_classes = self.class_sizes - self.class_sizes.sum() * values.class_shares
+        return Values(
+            of_coefficients, self.cross[:, :-1, 1:].sum(0), self.cross[:, -1, 1:], self.factor_score, of_classes
+        )
 
-    def curvature(self, factors: np.ndarray, at: Values, observed: bool) -> list[Entries]:
+    def curvature(self, factors: np.ndarray, shares: np.ndarray, at: Values, observed: bool) -> list[Entries]:
         """The negative Hessian of -log|F| - |z|^2 / 2, with z = F^-1 (theta - mean). In expectation, scores are 0."""
         inverse = np.linalg.inv(factors)
         precision, n = inverse.mT @ inverse, self.sizes[:, None, None]
@@ -96,6 +100,11 @@ class PopulationSums:
             (regression[:, None], regression, self.gram),
             (at.means[:, :, None], at.means[:, None], mean_mean[:, -1]),
             (at.factors[..., None, None], by_factor, factor_factor),
+            (
+                at.class_logits[:, None],
+                at.class_logits,
+                self.class_sizes.sum() * (np.diag(shares) - np.outer(shares, shares)),
+            ),
             *mirrored,
             *((columns, rows, numbers) for rows, columns, numbers in mirrored),
         ]

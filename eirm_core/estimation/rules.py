@@ -13,11 +13,13 @@ class Adaptive:
     """A rule to be moved to a posterior's mode and scaled by its curvature.
 
     `size` counts Gauss-Hermite nodes in each dimension or, if `sampled`, quasi-random points in all.
+    Unless it `moves`, it stays on the prior, as in older programs.
     """
 
     n_dimensions: int
     size: int
     sampled: bool = False
+    moves: bool = True
 
     @property
     def n_nodes(self) -> int:

@@ -10,6 +10,7 @@ from eirm_core.data.dataset import Dataset
 from eirm_core.engine import Arrays, Engine
 from eirm_core.estimation.accuracy import Accuracy
 from eirm_core.estimation.integral import Integrand
+from eirm_core.estimation.mixing import Mixing, above_persons
 from eirm_core.estimation.nesting import Nesting
 from eirm_core.estimation.rules import Adaptive
 from eirm_core.model.grouping import Units
@@ -53,10 +54,17 @@ class Solution:
     def values(self) -> Values:
         return self.model.parameters.values(self.x)
 
-    def persons(self, engine: Engine) -> tuple[Moments, np.ndarray]:
-        """Theta for each person in the dataset's order, and whether they gave a response."""
-        parts = list(engine.sweep(partial(_of_persons, *self.integration()), self.model.sources))
+    def persons(self, engine: Engine, residual: bool = False) -> tuple[Moments, np.ndarray]:
+        """Theta for each person in the dataset's order, and whether they gave a response.
+
+        `residual` leaves out what the predictors and the schools give.
+        """
+        parts = list(engine.sweep(partial(_of_persons, residual, *self.integration()), self.model.sources))
         return Moments.joined([moments for moments, _ in parts]), np.concatenate([responded for _, responded in parts])
+
+    def classes(self, engine: Engine) -> np.ndarray:
+        """(n_persons, n_classes) posterior probabilities."""
+        return np.vstack(list(engine.sweep(partial(_of_classes, *self.integration()[:2]), self.model.sources)))
 
     def levels(self, engine: Engine) -> list[tuple[Units, Moments]]:
         """The standardised effects of each nested level."""
@@ -76,19 +84,27 @@ class Solution:
 
 
 def _of_persons(
-    values: Values, integrand: Integrand, rules: tuple[Adaptive, ...], arrays: Arrays
+    residual: bool, values: Values, integrand: Integrand, rules: tuple[Adaptive, ...], arrays: Arrays
 ) -> tuple[Moments, np.ndarray]:
     shard = Shard(**arrays)
     persons = integrand.open(shard)
     first, second = np.zeros((len(shard), values.n_dimensions)), np.zeros((len(shard), *values.factors.shape[1:]))
-    for node in Nesting(shard, values, persons, rules).nodes():
+    for node in above_persons(shard, values, persons, rules).nodes():
         posterior = persons.at(node.prior_mean)
-        first += node.share[:, None] * posterior.mean
-        second += node.share[:, None, None] * (
-            posterior.covariance + posterior.mean[:, :, None] * posterior.mean[:, None]
-        )
-    first, second, responded = map(shard.in_partition_order, (first, second, np.diff(shard.code_offsets) > 0))
-    return Moments.of_mixture(first, second), responded
+        mean = posterior.mean - residual * node.prior_mean
+        first += node.share[:, None] * mean
+        second += node.share[:, None, None] * (posterior.covariance + mean[:, :, None] * mean[:, None])
+    n_copies = len(values.class_logits) or 1
+    first, second, n_codes = (
+        shard.in_partition_order(part).reshape(-1, n_copies, *part.shape[1:]).sum(1)
+        for part in (first, second, np.diff(shard.code_offsets))
+    )
+    return Moments.of_mixture(first, second), n_codes > 0
+
+
+def _of_classes(values: Values, integrand: Integrand, arrays: Arrays) -> np.ndarray:
+    shard = Shard(**arrays)
+    return Mixing(shard, values, integrand.open(shard)).probabilities
 
 
 def _of_levels(values: Values, integrand: Integrand, rules: tuple[Adaptive, ...], arrays: Arrays) -> list[Moments]:

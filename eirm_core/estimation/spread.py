@@ -53,13 +53,9 @@ class ScoreSpread:
     def __init__(
         self, shard: Shard, nesting: Nesting, columns: Columns, unit_weight: np.ndarray, sandwich: bool
     ) -> None:
-        self.shard, self.nesting, self.columns, self.unit_weight, self.sandwich = (
-            shard,
-            nesting,
-            columns,
-            unit_weight,
-            sandwich,
-        )
+        self.shard, self.nesting, self.columns = shard, nesting, columns
+        self.unit_weight, self.sandwich = unit_weight, sandwich
+        self.keeps_scores = sandwich or nesting.log_likelihood(unit_weight) is not None
         self.hidden = np.zeros((columns.count, columns.count))
         self.dtype = np.float64 if columns.precise else np.float32
         self.last_terms = np.zeros((2, columns.count))
@@ -67,9 +63,9 @@ class ScoreSpread:
         self._pending: tuple[np.ndarray, np.ndarray] = (np.zeros(0, int), np.zeros((0, 0)))
 
     def add(self, persons: Persons, node: Node) -> None:
-        shard, levels = self.shard, self.nesting.levels
+        shard = self.shard
         roots = np.sqrt(shard.weight * self.unit_weight * node.share).astype(self.dtype)
-        scores = np.zeros((len(shard), self.columns.count), self.dtype) if self.sandwich or levels else None
+        scores = np.zeros((len(shard), self.columns.count), self.dtype) if self.keeps_scores else None
         for terms in persons.score_terms(node.prior_mean):
             columns, rows = self._rows(terms, node)
             if scores is not None:
@@ -81,22 +77,17 @@ class ScoreSpread:
                 last = [np.diag(block) for block in blocks[-2 * node.prior_mean.shape[1] :]]
                 self.last_terms[:, columns] += np.reshape(last, (2, len(last) // 2, len(columns))).sum(1)
         if scores is not None:
-            adder = summing(levels[-1].of_person if levels else shard.cluster)
-            adder.data = shard.weight if levels else shard.weight * self.unit_weight
-            self.scores.append(adder @ scores)
+            self.scores.append(self.nesting.pooled(scores))
 
     def sums(self) -> list[np.ndarray]:
         """The hidden information, the outer products of the clusters' scores, and what the expansion's last two
         degrees gave to the diagonal."""
         self._add_hidden(np.zeros(0, int), np.zeros((0, 0)))
-        by_cluster = self.scores[0] if self.scores else None
-        if self.nesting.levels:
-            by_unit, hidden = self.nesting.climb(np.stack(self.scores), self.unit_weight)
-            self.hidden += hidden
-            member = np.unique(self.nesting.levels[0].of_person, return_index=True)[1]
-            by_cluster = summing(self.shard.cluster[member]) @ (by_unit * self.unit_weight[member, None])
-        meat = by_cluster.T @ by_cluster if self.sandwich and by_cluster is not None else np.zeros(0)
-        return [self.hidden, meat, self.last_terms]
+        if not self.scores:
+            return [self.hidden, np.zeros(0), self.last_terms]
+        units = self.nesting.climb(self.scores, self.unit_weight, self.columns.of_value.class_logits)
+        by_cluster = summing(units.cluster) @ units.scores if self.sandwich else np.zeros((0, 0))
+        return [self.hidden + units.hidden, by_cluster.T @ by_cluster, self.last_terms]
 
     def _add_hidden(self, columns: np.ndarray, block: np.ndarray) -> None:
         """Batches of one booklet share their columns, so their blocks are added up before they are placed."""
@@ -123,10 +114,8 @@ class ScoreSpread:
             pieces.append(
                 (positions[stratum, entry], member[stratum] * score.reshape(*score.shape[:2], -1).mT[:, entry])
             )
-        columns, rows = (
-            np.concatenate([terms.columns, *(columns for columns, _ in pieces)]),
-            terms.cell_score.astype(self.dtype, copy=False),
-        )
+        columns = np.concatenate([terms.columns, *(columns for columns, _ in pieces)])
+        rows = terms.cell_score.astype(self.dtype, copy=False)
         if len(columns) > len(terms.columns):
             population = np.zeros((len(rows), len(columns) - len(terms.columns), len(persons)), self.dtype)
             population[: len(terms.mean_score)] = np.concatenate([part for _, part in pieces], 1)

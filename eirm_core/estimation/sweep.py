@@ -6,7 +6,7 @@ import numpy as np
 
 from eirm_core.engine import Arrays
 from eirm_core.estimation.integral import Integrand, Need
-from eirm_core.estimation.nesting import Nesting
+from eirm_core.estimation.mixing import above_persons
 from eirm_core.estimation.population import PopulationTally
 from eirm_core.estimation.rules import Adaptive
 from eirm_core.estimation.spread import Columns, ScoreSpread
@@ -49,33 +49,26 @@ class Sweep:
     def __call__(self, arrays: Arrays) -> Sums:
         shard = Shard(**arrays)
         persons = self.integrand.open(shard)
-        nesting = Nesting(shard, self.values, persons, self.level_rules)
+        nesting = above_persons(shard, self.values, persons, self.level_rules)
         unit_weight = shard.unit_weight * self.weight_scale
         weights = shard.weight * unit_weight
         population = PopulationTally(shard, self.values)
         spread = ScoreSpread(shard, nesting, self.columns, unit_weight, self.sandwich) if self.columns else None
-        log_likelihood, reach = 0.0, np.zeros((2, self.values.n_dimensions))
-        if nesting.levels:
-            top = nesting.levels[0].of_person
-            log_likelihood = (nesting.unit_log_likelihood / np.bincount(top))[top] @ unit_weight
+        log_likelihood, reach = nesting.log_likelihood(unit_weight), np.zeros((2, self.values.n_dimensions))
         for node in nesting.nodes():
             if self.values.regression.size:
                 departure = node.prior_mean - self.values.means[shard.stratum]
                 reach = np.maximum(reach, [-departure.min(0), departure.max(0)])
-            if self.need == Need.VALUE:
-                log_likelihood += 0 if nesting.levels else persons.log_likelihood(node.prior_mean) @ weights
-                continue
-            posterior = persons.at(node.prior_mean, weights * node.share)
-            log_likelihood += 0 if nesting.levels else posterior.log_likelihood @ weights
-            population.add(node, posterior, weights * node.share)
+            if self.need > Need.VALUE:
+                posterior = persons.at(node.prior_mean, weights * node.share)
+                population.add(node, posterior, weights * node.share)
             if spread:
                 spread.add(persons, node)
+        if log_likelihood is None:  # there was one node, and the persons are the units
+            log_likelihood = weights @ (
+                posterior.log_likelihood if self.need else persons.log_likelihood(node.prior_mean)
+            )
         if self.need == Need.VALUE:
             return Sums(log_likelihood, reach)
-        return Sums(
-            log_likelihood,
-            reach,
-            persons.cell_sums(),
-            population.sums(self.precisions),
-            spread.sums() if spread else [],
-        )
+        of_population = [*population.sums(self.precisions), nesting.class_sizes(unit_weight)]
+        return Sums(log_likelihood, reach, persons.cell_sums(), of_population, spread.sums() if spread else [])

@@ -17,12 +17,17 @@ if TYPE_CHECKING:
 Frame = TypeVar("Frame", pl.DataFrame, "pd.DataFrame")
 
 
-def previous_response(data: Frame, id: str, response: str, order: str | None = None, name: str = "previous") -> Frame:
-    """The person's latest earlier response, passing over missing ones; 0 if there is none.
+def previous_response(
+    data: Frame, id: str, response: str, order: str | None = None, name: str = "previous", lag: int = 1
+) -> Frame:
+    """The person's latest earlier response, or the one `lag` back, passing over missing ones; 0 if there is none.
 
     Earlier means a smaller value of `order`, or without it an earlier row.
     """
-    return _in_sequence(data, id, response, order, pl.col("response").forward_fill().shift().fill_null(0), name)
+    given = pl.col("response").is_not_null()
+    place = given.cum_sum().cast(pl.Int64) - given.cast(pl.Int64) - lag
+    earlier = pl.col("response").drop_nulls().append(0.0).gather(place.clip(0))
+    return _in_sequence(data, id, response, order, pl.when(place >= 0).then(earlier).otherwise(0), name)
 
 
 def running_sum(data: Frame, id: str, response: str, order: str | None = None, name: str = "running_sum") -> Frame:

@@ -17,6 +17,7 @@ from eirm_core.model.design import Design
 from eirm_core.model.grouping import Units
 from eirm_core.model.placement import DIMENSION
 from eirm_core.model.register import Register
+from eirm_core.model.restrictions import restrict
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class CellParameters:
         if anchors:
             matrix = anchors.applied(design, register, np.concatenate(self._of_item_alone))
         register.rewrite(matrix)
+        restrict(design, register)
         self.effects = [self._effects(*pending) for pending in self._random]
 
     def _logit(self) -> None:

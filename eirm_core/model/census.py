@@ -1,7 +1,7 @@
 """The first sweep: counts for starting values, and the products that show what the design can identify."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 
 import numpy as np
@@ -40,6 +40,13 @@ class Census:
     def __add__(self, other: "Census") -> "Census":
         sums = {field.name: getattr(self, field.name) + getattr(other, field.name) for field in fields(self)}
         return Census(**sums | {"longest": np.maximum(self.longest, other.longest)})
+
+    def of_copies(self, n_copies: int, clustered: bool) -> "Census":
+        """For shards that hold each person several times."""
+        shared = {
+            name: getattr(self, name) / n_copies for name in ("counts", "weighted_counts", "n_persons", "weights")
+        }
+        return replace(self, **shared, n_clusters=self.n_clusters // (1 if clustered else n_copies))
 
     @property
     def weight_scale(self) -> float:

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from eirm_core.data.dataset import Dataset
 from eirm_core.engine import Engine
@@ -17,7 +18,7 @@ from eirm_core.model.cell_design import CellDesign, Loadings, Parts, coded, join
 from eirm_core.model.grouping import Key, Units
 from eirm_core.model.item_models import ItemModels
 from eirm_core.model.person_design import Grouping, PersonDesign, Strata, TraitTerm, dense
-from eirm_core.model.placement import Placement, place, require_columns
+from eirm_core.model.placement import STEP, Placement, place, require_columns
 from eirm_core.model.responses import ResponseReader, survey
 from eirm_core.model.specification import Specification
 
@@ -41,7 +42,7 @@ class Design:
         self.persons_frame = self._read_persons(dataset)
         strata, dimensions = self._strata()
         self.on_items = self._cell_design(dataset, dimensions, engine)
-        fixed = [*self._code(placement.formula.fixed), *self._code(placement.fixed[len(placement.formula.fixed) :])]
+        fixed = [*self._code_fixed(), *self._code(placement.fixed[len(placement.formula.fixed) :])]
         self.on_cells = [(random, self._code(random.terms)) for random in placement.on_cells]
         by_person = [(random, self._code(random.terms)) for random in dimensions]
         in_trait = [term for term in fixed if placement.in_trait(term.term) or self._may_join_trait(term)]
@@ -52,7 +53,7 @@ class Design:
             not self._split(term)[1].parts
             for term in (*in_trait, *(term for random in placement.groupings for term in self._code(random.terms)))
         )
-        self.loadings = self._exploratory(self.on_items.loadings(by_person, needs_constant))
+        self.loadings = self._exploratory(self._with_weights(self.on_items.loadings(by_person, needs_constant)))
         self.trait = [self._trait_term(term) for term in in_trait]
         self.persons = self._person_design(dataset, strata)
 
@@ -87,6 +88,19 @@ class Design:
             else:
                 self.on_items.learn(factor)
         return coded(terms, self.encoding)
+
+    def _code_fixed(self) -> list[CodedTerm]:
+        """`item` spans every item property, so in `item + sex + sex:context`, sex gets contrasts as if context were there."""
+        terms, implied = self.placement.formula.fixed, set()
+        if self.placement.has_item_effects:
+            properties = self.placement.item_variables - {STEP}
+            implied = {Term(tuple(f for f in term.factors if f.variables <= properties)) for term in terms} - {
+                *terms,
+                Term(()),
+            }
+        first = sum(len(term.factors) < 2 for term in terms)
+        every = [*terms[:first], *sorted(implied, key=lambda term: term.label), *terms[first:]]
+        return [term for term in self._code(every) if term.term not in implied]
 
     def _strata(self) -> tuple[Strata, tuple[RandomTerm, ...]]:
         """Also the effects over persons that remain. `(0 + sex | id)` is one effect with a variance for each sex."""
@@ -125,7 +139,19 @@ class Design:
         own, rest = self._split(term)
         factors = {factor for factor, _ in rest.parts}
         domains = [set(random.terms[0].factors) for random in self.placement.dimensions if len(random.terms) == 1]
-        return bool(own) and factors in domains and not self.free_slopes
+        return bool(own) and factors in domains and not (self.free_slopes or self.placement.latent)
+
+    def _with_weights(self, loadings: Loadings) -> Loadings:
+        """A MIRID's random weights are further dimensions, on which the composites load."""
+        if not (mirid := self.spec.mirid) or not mirid.random:
+            return loadings
+        composite = (self.on_items.predictors[mirid.component].cast(pl.String) == mirid.composite).fill_null(False)
+        column = self.on_items.on_slots(sparse.csr_array(composite.to_numpy()[:, None] * 1.0)).toarray()
+        return Loadings(
+            (*loadings.names, *map(mirid.weight_name, mirid.random)),
+            (*loadings.sources, *loadings.sources[:1] * len(mirid.random)),
+            np.hstack([loadings.matrix, *[column] * len(mirid.random)]),
+        )
 
     def _exploratory(self, loadings: Loadings) -> Loadings:
         if not (count := self.spec.factors):

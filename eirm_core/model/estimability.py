@@ -14,6 +14,7 @@ from eirm_core.model.parameters import Entries, ParameterMap, assembled
 from eirm_core.model.placement import STEP
 from eirm_core.model.scale import correlation_form
 
+SHARE_STEPS = ("rsm", "bundle", "2pl bundle")
 COLLINEAR = 1e-11  # the share of a column's length that the others leave unexplained
 
 
@@ -40,7 +41,7 @@ def items_to_set_aside(design: Design, census: Census, anchors: Anchors | None) 
             continue
         elif len(used) == 1 and (placement.has_item_effects or own_steps):
             reasons[item] = f"all {counts[number, used[0]]:,.0f} responses score {used[0]}"
-        elif own_steps and models.names[number] != "rsm" and len(used) <= models.families[number].n_steps:
+        elif own_steps and models.names[number] not in SHARE_STEPS and len(used) <= models.families[number].n_steps:
             empty = sorted(set(range(models.families[number].n_categories)) - set(used))
             gaps.append(f"'{item}' (nobody scores {' or '.join(map(str, empty))})")
     if gaps:
@@ -53,8 +54,8 @@ def items_to_set_aside(design: Design, census: Census, anchors: Anchors | None) 
 
 
 def refuse_collinear(design: Design, parameters: ParameterMap, census: Census) -> None:
-    columns = np.flatnonzero(~np.isin(parameters.sides, (sides.VARIANCE, sides.EFFECT)))
-    matrix = parameters.matrix[:, columns]
+    columns = np.flatnonzero(~np.isin(parameters.sides, (sides.VARIANCE, sides.MIXING, sides.EFFECT)))
+    matrix = parameters.jacobian(np.random.default_rng(0).uniform(0.5, 1.5, len(parameters)))[:, columns]
     gram = correlation_form((matrix.T @ _products(design, parameters, census) @ matrix).toarray())
     factor, failed_at = dpotrf(gram, lower=True)
     pivots = np.diag(factor)[: failed_at - 1 if failed_at else None] ** 2

@@ -62,6 +62,7 @@ class Frozen:
         placement, persons, spec = design.placement, design.persons, design.spec
         used = variables_of(placement.formula) | variables_of(placement.slopes) | variables_of(placement.guessing)
         used |= {dataset.id, *filter(None, [spec.group])}
+        used |= {spec.mirid.family, spec.mirid.component} if spec.mirid else set()
         kept = [name for name in design.reader.items.columns if name in {*used, *RULE_COLUMNS, "n_options"}]
         own = [block for _, block in model.of_persons if block.stratum == persons.strata.labels[0]]
         of_units = [*model.of_levels, *(block for _, block in model.shared)]

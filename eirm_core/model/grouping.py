@@ -8,8 +8,9 @@ import polars as pl
 
 from eirm_core.data.dataset import Dataset
 from eirm_core.errors import DesignError
+from eirm_core.model.derived import as_modelled
 from eirm_core.model.placement import Placement, place, require_columns
-from eirm_core.model.specification import Specification
+from eirm_core.model.specification import CLASS, Specification
 
 FEW_UNITS = 30  # a level with fewer, above another, would leave too few partitions
 
@@ -85,6 +86,7 @@ def partition_key(dataset: Dataset, spec: Specification, levels: tuple[Key, ...]
 
 def cluster_to_keep_whole(dataset: Dataset, spec: Specification) -> Key | None:
     """The cluster that the data must be partitioned by for this model, or None if they will do as they are."""
+    dataset = as_modelled(dataset, spec)
     key = partition_key(dataset, spec, nested_levels(dataset, place(dataset, spec)))
     return None if is_whole(dataset, key) else key
 
@@ -98,7 +100,7 @@ def is_whole(dataset: Dataset, key: Key) -> bool:
 
 
 def _refuse_shared_codes(persons: pl.DataFrame, key: Key, spec: Specification) -> None:
-    if not spec.group or spec.group in key or set(key) & set(spec.crossed):
+    if not spec.group or spec.group in key or set(key) & set(spec.crossed) or (spec.classes and spec.group == CLASS):
         return
     pairs = persons.select(*key, spec.group).unique(maintain_order=True)
     shared = pairs.filter(pl.len().over(key) > 1)

@@ -16,6 +16,7 @@ from eirm_core.model.cells import Cells
 from eirm_core.model.census import Census, take_census
 from eirm_core.model.centring import Centring
 from eirm_core.model.covariance import NONE, Covariance
+from eirm_core.model.derived import as_modelled
 from eirm_core.model.design import Design
 from eirm_core.model.estimability import items_to_set_aside, refuse_collinear
 from eirm_core.model.parameters import ParameterMap, Values
@@ -57,7 +58,7 @@ class Model:
 
     @property
     def n_persons(self) -> int:
-        return int(self.census.n_persons.sum())
+        return round(self.census.n_persons.sum())
 
     @property
     def covariances(self) -> list[Covariance]:
@@ -78,6 +79,7 @@ class Model:
 
 
 def build_model(dataset: Dataset, spec: Specification, anchor_table: pl.DataFrame | None, engine: Engine) -> Model:
+    dataset = as_modelled(dataset, spec)
     names = dataset.items["item"].cast(pl.String)
     anchors = None if anchor_table is None else Anchors.of(anchor_table, names)
     set_aside: dict[str, str] = {}
@@ -97,7 +99,7 @@ def build_model(dataset: Dataset, spec: Specification, anchor_table: pl.DataFram
             break
         set_aside |= found
     population = PopulationParameters(design, register, census, scale, _located(design, anchors), effects)
-    centring = Centring(design.persons.centre, bool(scale.absorbs_shift.all()))
+    centring = Centring(design.persons.centre, bool(scale.absorbs_shift.all()) and not register.products)
     parameters = centring.for_fitting(register.finished())
     refuse_collinear(design, parameters, census)
     start = starting_values(design, parameters, census, np.array(register.starts))
@@ -131,14 +133,15 @@ def value_positions(design: Design) -> Values:
     persons = design.persons
     n_regressors = persons.n_given + sum(n * n for n in persons.n_effects)
     sizes = design.on_items.cells.n_predictors, design.on_items.n_covariates, len(design.loadings.names)
-    return Values.positions(*sizes, n_regressors, len(persons.strata))
+    return Values.positions(*sizes, n_regressors, len(persons.strata), design.spec.classes or 0)
 
 
 def _census(design: Design, generic: Values, shards: tuple[ShardSource, ...], engine: Engine) -> Census:
     cells = design.on_items.cells
     loadings = generic.coefficients[cells.first_predictor[:-1], :, 1:]
     task = partial(take_census, cells, loadings, len(design.persons.centre), len(design.persons.strata))
-    return reduce(add, engine.sweep(task, shards))
+    census = reduce(add, engine.sweep(task, shards))
+    return census.of_copies(design.spec.classes, bool(design.spec.cluster)) if design.spec.classes else census
 
 
 def _located(design: Design, anchors: Anchors | None) -> np.ndarray:

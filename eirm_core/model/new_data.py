@@ -159,8 +159,8 @@ class NewData:
             raise DataError("None of the items in `items` was calibrated. List some that were.")
         if absent and len(absent) < len(self.items.chosen):
             raise DataError(
-                f"The data have no column for the items {listing(absent)}. "
-                "If they were not given, list those that were in `items`."
+                f"The data have no column for the items {listing(absent)}. If they were not given, "
+                "list those that were in `items`. If they are made of parts, pass the item table."
             )
 
     def _enrol(self, sources: Sources) -> None:
@@ -202,12 +202,13 @@ def _sources(frozen: Frozen, tables: list[Table], layout: Layout) -> Sources:
     sources = match_columns(tables, layout, [layout.item, response, *items, *variables], [])
     present = set(sources.columns)
     is_long = layout.item in present or (bool(layout.response) and not present & (set(items) - {response}))
+    present |= set(layout.required if layout.background else ())
     layout = replace(
         layout,
         response=response if is_long else None,
         repeats=is_long,
         cluster=tuple(name for name in layout.cluster if name in present),
-        weights=tuple(name for name in layout.weights if name in present or layout.background),
+        weights=tuple(name for name in layout.weights if name in present),
         booklet=layout.booklet if layout.booklet in present else None,
         missing_values={name: codes for name, codes in layout.missing_values.items() if name in present},
     )

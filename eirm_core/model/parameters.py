@@ -1,6 +1,7 @@
 """The map from free parameters to the values that the likelihood reads. Anchors and constraints live in it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import permutations
 
 import numpy as np
 from scipy import sparse
@@ -18,16 +19,24 @@ class Values:
     regression   : (n_regressors, n_dimensions); the last rows carry the standardised effects of schools
     means        : (n_strata, n_dimensions); a stratum is a set of persons with one covariance
     factors      : (n_strata, n_dimensions, n_dimensions)
+    class_logits : (n_classes,) of a mixture
     """
 
     coefficients: np.ndarray
     regression: np.ndarray
     means: np.ndarray
     factors: np.ndarray
+    class_logits: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def positions(
-        cls, n_predictors: int, n_covariates: int, n_dimensions: int, n_regressors: int, n_strata: int
+        cls,
+        n_predictors: int,
+        n_covariates: int,
+        n_dimensions: int,
+        n_regressors: int,
+        n_strata: int,
+        n_classes: int = 0,
     ) -> "Values":
         """Where each value stands in the flat vector."""
         shapes = cls(
@@ -35,12 +44,13 @@ class Values:
             np.empty((n_regressors, n_dimensions)),
             np.empty((n_strata, n_dimensions)),
             np.empty((n_strata, n_dimensions, n_dimensions)),
+            np.empty(n_classes),
         )
         return shapes.filled(np.arange(shapes.size))
 
     @property
     def parts(self) -> tuple[np.ndarray, ...]:
-        return self.coefficients, self.regression, self.means, self.factors
+        return self.coefficients, self.regression, self.means, self.factors, self.class_logits
 
     @property
     def size(self) -> int:
@@ -53,6 +63,11 @@ class Values:
     @property
     def covariances(self) -> np.ndarray:
         return self.factors @ self.factors.mT
+
+    @property
+    def class_shares(self) -> np.ndarray:
+        odds = np.exp(self.class_logits - self.class_logits.max(initial=0))
+        return odds / (odds.sum() or 1)
 
     def flat(self) -> np.ndarray:
         return np.concatenate([part.ravel() for part in self.parts])
@@ -82,8 +97,21 @@ class UnitRow:
 
 
 @dataclass(frozen=True)
+class Product:
+    """Adds weights times the product of some parameters to the values at `entries`. A parameter may be repeated."""
+
+    entries: np.ndarray
+    weights: np.ndarray
+    parameters: tuple[int, ...]
+
+    def derivative(self, x: np.ndarray, *by: int) -> np.ndarray:
+        """Without the factors at these places of `parameters`."""
+        return self.weights * np.prod(np.delete(x[list(self.parameters)], list(by)))
+
+
+@dataclass(frozen=True)
 class ParameterMap:
-    """values = matrix @ x + offset, except in the rows of unit length."""
+    """values = matrix @ x + offset + the products, except in the rows of unit length."""
 
     names: tuple[str, ...]
     sides: tuple[str, ...]
@@ -91,6 +119,7 @@ class ParameterMap:
     matrix: sparse.csr_array
     offset: np.ndarray
     unit_rows: tuple[UnitRow, ...] = ()
+    products: tuple[Product, ...] = ()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -99,16 +128,15 @@ class ParameterMap:
         flat = self.matrix @ x + self.offset
         for row in self.unit_rows:
             flat[row.entries] = row.derivative(x)
+        for product in self.products:
+            flat[product.entries] += product.derivative(x)
         return self.positions.filled(flat)
 
     def jacobian(self, x: np.ndarray) -> sparse.csr_array:
-        turns = [(row, angle) for row in self.unit_rows for angle in range(len(row.angles))]
-        if not turns:
-            return self.matrix
-        slopes = np.concatenate([row.derivative(x, angle) for row, angle in turns])
-        entries = np.concatenate([row.entries for row, _ in turns])
-        columns = np.concatenate([np.full(len(row.entries), row.angles[angle]) for row, angle in turns])
-        return self.matrix + sparse.csr_array((slopes, (entries, columns)), shape=self.matrix.shape)
+        turns = [(row, place, angle) for row in self.unit_rows for place, angle in enumerate(row.angles)]
+        factors = [(product, place, k) for product in self.products for place, k in enumerate(product.parameters)]
+        entries = [(part.entries, np.array(k), part.derivative(x, place)) for part, place, k in [*turns, *factors]]
+        return self.matrix + assembled(entries, *self.matrix.shape) if entries else self.matrix
 
     def bend(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """What the map's own curvature adds to a Hessian, given the gradient in the values."""
@@ -116,6 +144,9 @@ class ParameterMap:
         for row in self.unit_rows:
             for first, second in np.ndindex(len(row.angles), len(row.angles)):
                 bend[row.angles[first], row.angles[second]] = gradient[row.entries] @ row.derivative(x, first, second)
+        for product in self.products:
+            for (first, j), (second, k) in permutations(enumerate(product.parameters), 2):
+                bend[j, k] += gradient[product.entries] @ product.derivative(x, first, second)
         return bend
 
     def gauge(self, values: Values, shear: bool) -> np.ndarray:
@@ -134,7 +165,7 @@ class ParameterMap:
         return np.column_stack(moves)
 
 
-def assembled(entries: list[Entries], size: int) -> sparse.csr_array:
+def assembled(entries: list[Entries], size: int, n_columns: int | None = None) -> sparse.csr_array:
     parts = [[array.ravel() for array in np.broadcast_arrays(*entry)] for entry in entries]
     rows, columns, numbers = (np.concatenate(part) for part in zip(*parts, strict=True))
-    return sparse.csr_array((numbers, (rows, columns)), (size, size))
+    return sparse.csr_array((numbers, (rows, columns)), (size, size if n_columns is None else n_columns))

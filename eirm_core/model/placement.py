@@ -7,7 +7,7 @@ from eirm_core.errors import FormulaError
 from eirm_core.formula.expression import did_you_mean
 from eirm_core.formula.parse import parse
 from eirm_core.formula.terms import Factor, Formula, RandomTerm, Term
-from eirm_core.model.specification import Specification
+from eirm_core.model.specification import CLASS, Specification
 
 ITEM = Term((Factor.column("item"),))
 STEP, DIMENSION = "step", "dimension"
@@ -21,6 +21,7 @@ class Placement:
     dimensions       : random over persons
     groupings        : random over schools and other sets of persons, and added to theta
     on_cells         : random over items, raters or other sets of cells
+    latent           : a mixture's class, whose terms stay in the logit
     """
 
     id: str
@@ -32,9 +33,11 @@ class Placement:
     dimensions: tuple[RandomTerm, ...]
     groupings: tuple[RandomTerm, ...]
     on_cells: tuple[RandomTerm, ...]
+    latent: frozenset[str]
 
     def in_trait(self, term: Term) -> bool:
-        return term.in_trait or (bool(term.variables) and term.variables <= self.person_variables)
+        of_persons = bool(term.variables) and term.variables <= self.person_variables - self.latent
+        return term.in_trait or of_persons
 
     def on_persons(self, factor: Factor) -> bool:
         return factor.variables <= self.person_variables
@@ -83,7 +86,19 @@ def place_among(
     others = [term for term in formula.random if id not in term.by]
     groupings = tuple(term for term in others if adds_to_theta(term))
     on_cells = tuple(term for term in others if not adds_to_theta(term))
-    return Placement(id, persons, items, formula, slopes, guessing, dimensions, groupings, on_cells)
+    if spec.classes and (groupings or on_cells or any(r for f in (slopes, guessing) if f for r in f.random)):
+        raise FormulaError(f"A mixture takes random terms over {id} only. Name the school with `cluster` instead.")
+    if spec.classes and CLASS not in {
+        spec.group,
+        *variables_of(formula),
+        *variables_of(slopes),
+        *variables_of(guessing),
+    }:
+        raise FormulaError(f"Nothing tells the classes apart. Use '{CLASS}' in a formula, or as the `group`.")
+    if spec.mirid:
+        require_columns({spec.mirid.family, spec.mirid.component}, items, "The MIRID")
+    latent = frozenset([CLASS] if spec.classes else [])
+    return Placement(id, persons, items, formula, slopes, guessing, dimensions, groupings, on_cells, latent)
 
 
 def variables_of(formula: Formula | None) -> set[str]:

@@ -14,6 +14,7 @@ from eirm_core.model.grouping import Units
 from eirm_core.model.person_design import Grouping
 from eirm_core.model.register import Register
 from eirm_core.model.scale import Scale, correlation_form, independent
+from eirm_core.model.specification import CLASS
 
 
 class PopulationParameters:
@@ -39,6 +40,8 @@ class PopulationParameters:
             block for stratum in range(len(design.persons.strata)) for block in self._of_persons(stratum, scale)
         ]
         self.levels = self._of_levels()
+        later = register.positions.class_logits[1:]
+        register.link(later, register.add([f"{CLASS}[{k + 2}] (log-odds)" for k in range(len(later))], sides.MIXING))
         effects = [*on_cells, *self._crossed()]
         self.shared = [
             (e, self._of_units(e.random, e.terms, _unit_products(e.design, e.unit, 1.0), e.design)) for e in effects

@@ -6,13 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from eirm_core.errors import DesignError
-from eirm_core.model.parameters import ParameterMap, UnitRow, Values
+from eirm_core.model.parameters import ParameterMap, Product, UnitRow, Values
 
 MAX_PARAMETERS = 12_000
 
 # The sides of the model, as `Fit.parameters` shows them. Effects are integrated out, and shown apart.
-ITEM, PERSON, PERSON_BY_ITEM, SLOPE, GUESSING, VARIANCE, EFFECT = (
-    "item", "person", "person-by-item", "slope", "guessing", "variance", "effect",
+ITEM, PERSON, PERSON_BY_ITEM, SLOPE, GUESSING, VARIANCE, MIXING, EFFECT = (
+    "item", "person", "person-by-item", "slope", "guessing", "variance", "class", "effect",
 )  # fmt: skip
 
 
@@ -24,6 +24,7 @@ class Register:
         self.starts: list[float] = []
         self.offset = np.zeros(positions.size)
         self.unit_rows: list[UnitRow] = []
+        self.products: list[Product] = []
         self._entries = [(np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
 
     def add(self, names: Sequence[str], side: str, start: float | np.ndarray = 0.0) -> np.ndarray:
@@ -43,6 +44,16 @@ class Register:
         numbers, rows, columns = (array.ravel() for array in np.broadcast_arrays(weights, values, parameters))
         self._entries.append((numbers[numbers != 0], rows[numbers != 0], columns[numbers != 0]))
 
+    def multiply(self, values: np.ndarray, parameters: tuple[int, ...], weights: float | np.ndarray = 1.0) -> None:
+        """Add weight times the parameters' product to each value. Nothing may be released afterwards."""
+        self.products.append(Product(values, np.broadcast_to(weights, len(values)), parameters))
+
+    def release(self, names: Sequence[str], values: np.ndarray) -> None:
+        """Remove these parameters, and all that sets these values."""
+        rows, columns = np.ones(self.positions.size), ~np.isin(self.names, list(names))
+        rows[values] = self.offset[values] = 0
+        self.rewrite(sparse.csr_array(self.matrix * rows[:, None] * columns))
+
     @property
     def matrix(self) -> sparse.csr_array:
         numbers, rows, columns = (np.concatenate(part) for part in zip(*self._entries, strict=True))
@@ -58,6 +69,5 @@ class Register:
         self._entries = [(entries.data, entries.row, columns)]
 
     def finished(self) -> ParameterMap:
-        return ParameterMap(
-            tuple(self.names), tuple(self.sides), self.positions, self.matrix, self.offset, tuple(self.unit_rows)
-        )
+        nonlinear = tuple(self.unit_rows), tuple(self.products)
+        return ParameterMap(tuple(self.names), tuple(self.sides), self.positions, self.matrix, self.offset, *nonlinear)

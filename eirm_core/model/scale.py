@@ -32,7 +32,7 @@ class Scale:
         shifts = cells.gauge(generic, shear=False)[:n, 0::2]
         # Last dimension first: of those that share their slopes, the first then gets the unit variance.
         stretches = cells.gauge(cells.values(x * fixed), shear=False)[:n, :0:-2]
-        moves, matrix = np.hstack([shifts, stretches]), cells.matrix[:n][:, fixed]
+        moves, matrix = np.hstack([shifts, stretches]), cells.jacobian(x)[:n][:, fixed]
         left = moves - matrix @ least_squares(matrix, moves)
         lengths = np.linalg.norm(moves, axis=0) + 1e-300
         gram = left.T @ left / np.outer(lengths, lengths)

@@ -79,10 +79,12 @@ class Shard:
         return [Level(of_person, design) for of_person, design in zip(self.levels.T, designs, strict=False)]
 
 
-def summing(group: np.ndarray, n_groups: int | None = None) -> sparse.csc_array:
+def summing(group: np.ndarray, n_groups: int | None = None, weights: np.ndarray | None = None) -> sparse.csc_array:
     """The matrix that adds up rows by group."""
     shape = (group.max(initial=-1) + 1 if n_groups is None else n_groups, len(group))
-    return sparse.csc_array((np.ones(len(group)), group, np.arange(len(group) + 1)), shape=shape)
+    return sparse.csc_array(
+        (np.ones(len(group)) if weights is None else weights, group, np.arange(len(group) + 1)), shape=shape
+    )
 
 
 def entries_of(offsets: np.ndarray, lists: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

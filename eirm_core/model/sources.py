@@ -13,9 +13,9 @@ from eirm_core.model.cell_design import Parts
 from eirm_core.model.cells import Cells
 from eirm_core.model.design import Design
 from eirm_core.model.grouping import Units
+from eirm_core.model.packing import shard_arrays
 from eirm_core.model.person_design import PersonDesign, dense
 from eirm_core.model.responses import ITEM_ROW, ResponseReader
-from eirm_core.model.packing import shard_arrays
 
 
 @dataclass(frozen=True)

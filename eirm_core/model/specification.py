@@ -12,6 +12,25 @@ ModelName = Literal["rasch", "2pl", "3pl", "pcm", "rsm", "gpcm", "grm", "sequent
 LinkName = Literal["logit", "probit"]
 RotationName = Literal["varimax", "oblimin", "none"]
 
+CLASS = "class"  # what formulas call a mixture's latent class
+
+
+@dataclass(frozen=True)
+class Mirid:
+    """
+    family, component : columns of the item table
+    composite         : the value of `component` that marks a family's composite item
+    random            : the components whose weight varies over persons
+    """
+
+    family: str
+    component: str
+    composite: str
+    random: tuple[str, ...] = ()
+
+    def weight_name(self, component: str) -> str:
+        return f"weight[{component}]"
+
 
 @dataclass(frozen=True)
 class Specification:
@@ -34,15 +53,32 @@ class Specification:
     crossed: tuple[str, ...] = ()
     missing: MissingRules = field(default_factory=MissingRules)
     nodes: int | None = None
+    adaptive: bool = True
     max_passes: int = 500
+    mirid: Mirid | None = None
+    bundles: str | None = None
+    dependence: str | None = None
+    decay: tuple[str, ...] = ()
+    classes: int | None = None
+    starts: int = 12
+    seed: int = 1
+    start: dict[str, float] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         for name, hint in (("model", ModelName), ("link", LinkName), ("rotation", RotationName)):
             if (value := getattr(self, name)) not in get_args(hint):
                 raise DesignError(f"There is no {name} '{value}'. Choose from {', '.join(get_args(hint))}.")
-        for name in ("factors", "nodes", "max_passes"):
+        for name in ("factors", "nodes", "max_passes", "starts"):
             if (value := getattr(self, name)) is not None and (not isinstance(value, Integral) or value < 1):
                 raise DesignError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
+        if self.classes is not None and not (isinstance(self.classes, Integral) and 2 <= self.classes <= 50):
+            raise DesignError(f"`classes` must be a whole number from 2 to 50, not {self.classes!r}.")
+        if not (self.adaptive or self.nodes):
+            raise DesignError("A fixed Gauss-Hermite rule needs its number of `nodes`.")
+        if sum(map(bool, (self.mirid, self.bundles, self.decay))) > 1:
+            raise DesignError("Choose one of `mirid`, `bundles` and `decay`.")
+        if self.dependence and not self.bundles:
+            raise DesignError("`dependence` is a formula for bundles. Name their column with `bundles`.")
         if len(self.guessing_prior) != 2 or not min(self.guessing_prior) >= 1:
             raise DesignError(
                 "`guessing_prior` takes the two shapes of a Beta density, each at least 1; (1, 1) is flat."

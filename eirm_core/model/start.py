@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from eirm_core.errors import DesignError
+from eirm_core.formula.expression import did_you_mean
 from eirm_core.model import register as sides
 from eirm_core.model.census import Census
 from eirm_core.model.design import Design
@@ -29,12 +31,20 @@ def starting_values(design: Design, parameters: ParameterMap, census: Census, x:
         wanted[steps, 0, 0] = family.link.quantile(passed / (passed + failed), spread[steps])
         weights[kind.predictors] = np.sqrt(counts.sum(1))[:, None, None]
         if isinstance(family, Baseline):
-            wanted[steps, :, 1:] *= np.arange(1, family.n_categories)[:, None, None]
+            scores = np.arange(1, family.n_categories)
+            wanted[steps, :, 1:] *= (np.bitwise_count(scores) if design.spec.bundles else scores)[:, None, None]
+    weights[..., 1:] /= 100  # where a loading is tied to an intercept, the intercept decides
     side = np.array(parameters.sides)
-    own = np.flatnonzero(~np.isin(side, (sides.VARIANCE, sides.PERSON)))
-    matrix = sparse.diags_array(weights.ravel()) @ parameters.matrix[: wanted.size][:, own]
+    own = np.flatnonzero(~np.isin(side, (sides.VARIANCE, sides.PERSON, sides.MIXING)) & (x == 0))
+    matrix = sparse.diags_array(weights.ravel()) @ parameters.jacobian(x)[: wanted.size][:, own]
     shrinking = sparse.diags_array(4.0 * (side[own] == sides.EFFECT))
     targets = np.append((weights * (wanted - values.coefficients)).ravel(), np.zeros(len(own)))
     x = x.copy()
     x[own] = least_squares(sparse.vstack([matrix, shrinking], format="csr"), targets)
+    for name, value in design.spec.start.items():
+        if name not in parameters.names:
+            raise DesignError(
+                f"`start` names '{name}', which is not a parameter. {did_you_mean(name, [*parameters.names])}"
+            )
+        x[parameters.names.index(name)] = abs(value) ** 0.5 if name.startswith("var(") else value
     return x

@@ -15,9 +15,11 @@ from eirm_core.estimation.optimiser import Optimum
 from eirm_core.estimation.solution import Solution
 from eirm_core.estimation.uncertainty import Uncertainty
 from eirm_core.model import register as sides
+from eirm_core.model.derived import members_of, pattern_bits
 from eirm_core.model.estimability import category_counts
 from eirm_core.model.frozen import Frozen
 from eirm_core.model.model import Model
+from eirm_core.model.specification import CLASS
 from eirm_core.results.curves import Curves
 from eirm_core.results.delta import Derived
 from eirm_core.results.effects import effect_table
@@ -48,7 +50,7 @@ def assemble(
         deviance=float(-2 * optimum.point.log_likelihood),
         converged=bool(optimum.converged and not uncertainty.faults),
         n_persons=model.n_persons,
-        n_responses=round(model.census.counts.sum()),
+        n_responses=int(sum(counts.sum() for counts in _counts_by_item(model).values())),
         n_clusters=model.census.n_clusters if optimum.point.meat is not None else None,
         n_parameters=sum(side != sides.EFFECT for side in model.parameters.sides) - len(model.redundant),
         passes=len(steps) + bool(model.of_levels),
@@ -56,7 +58,7 @@ def assemble(
         integration_error=optimum.integration_error,
         data_digest=_digest(model),
         notes=notes_on(solution, optimum, uncertainty),
-        items=items.frame(),
+        items=_by_class(solution) if spec.classes else items.frame(),
         parameters=parameters,
         covariance=covariance,
         variances=variance_table(solution, _factor_correlations(solution, items)),
@@ -71,17 +73,30 @@ def assemble(
     )
 
 
+def _by_class(solution: Solution) -> pl.DataFrame:
+    """The item table once for each class of a mixture."""
+    predictors, labels = solution.model.design.on_items.predictors, range(1, len(solution.values.class_logits) + 1)
+    if CLASS not in predictors:
+        return ItemTable(solution).frame()
+    tables = (
+        ItemTable(solution, (predictors[CLASS] == str(k)).to_numpy()).frame().with_columns(**{CLASS: k}) for k in labels
+    )
+    return pl.concat(tables, how="diagonal")
+
+
 def _parameters(solution: Solution) -> tuple[pl.DataFrame, np.ndarray]:
     """The weights of the terms as they were estimated, then the variances and covariances."""
     parameters, x = solution.model.parameters, solution.x
-    own = np.flatnonzero(~np.isin(parameters.sides, (sides.VARIANCE, sides.EFFECT)))
+    own = np.flatnonzero(~np.isin(parameters.sides, (sides.VARIANCE, sides.MIXING, sides.EFFECT)))
     names, entries = covariance_entries(solution)
-    shown = Derived.stacked([Derived(x, sparse.eye_array(len(x), format="csr"))[own], entries], len(x))
-    term = pl.Series("term", [parameters.names[k] for k in own] + names, pl.String)
-    side = pl.Series("side", [parameters.sides[k] for k in own] + [sides.VARIANCE] * len(names), pl.String)
-    return pl.DataFrame([term, *shown.columns("estimate", "se", solution.covariance), side]), shown.covariance(
-        solution.covariance
-    )
+    logits = np.flatnonzero(np.array(parameters.sides) == sides.MIXING)
+    shares = Derived.numerically(lambda x: parameters.values(x).class_shares, x, logits)
+    shown = Derived.stacked([Derived(x, sparse.eye_array(len(x), format="csr"))[own], entries, shares], len(x))
+    rows = [(parameters.names[k], parameters.sides[k]) for k in own] + [(name, sides.VARIANCE) for name in names]
+    rows += [(f"share({CLASS}[{k + 1}])", sides.MIXING) for k in range(len(shares.value))]
+    term, side = pl.DataFrame(rows, {"term": pl.String, "side": pl.String}, orient="row")
+    table = pl.DataFrame([term, *shown.columns("estimate", "se", solution.covariance), side])
+    return table, shown.covariance(solution.covariance)
 
 
 def _factor_correlations(solution: Solution, items: ItemTable) -> list[tuple[list[str], Derived]]:
@@ -105,14 +120,25 @@ def _integration(model: Model, optimum: Optimum) -> str:
     assert optimum.point.rules is not None
     rule, nodes = optimum.point.rules.persons, model.design.spec.nodes
     if nodes and model.of_persons:
-        return "Laplace" if nodes == 1 else f"{nodes} adaptive nodes"
+        adaptive = model.design.spec.adaptive
+        return "Laplace" if nodes == 1 and adaptive else f"{nodes} {'adaptive' if adaptive else 'fixed'} nodes"
     return "grid" if isinstance(rule, Grid) else "quasi-Monte Carlo" if rule.sampled else "adaptive quadrature"
+
+
+def _counts_by_item(model: Model) -> dict[str, np.ndarray]:
+    """The user's items, also where the model joins them in bundles."""
+    counts, found = category_counts(model.design, model.census.counts).round().astype(int), {}
+    for members, row in zip(members_of(model.design.reader.items), counts, strict=True):
+        ones = row[: 1 << len(members)] @ pattern_bits(len(members))
+        found |= {
+            name: row if len(members) == 1 else np.array([row.sum() - n, n])
+            for name, n in zip(members, ones, strict=True)
+        }
+    return found
 
 
 def _digest(model: Model) -> str:
     """Equal for fits to the same responses with the same weights, whatever the model, the layout or the order."""
-    items = model.design.reader.items["item"].cast(pl.String)
-    counts = category_counts(model.design, model.census.counts).round().astype(int)
-    by_item = sorted((item, np.trim_zeros(row, "b").tolist()) for item, row in zip(items, counts, strict=True))
+    by_item = sorted((item, np.trim_zeros(row, "b").tolist()) for item, row in _counts_by_item(model).items())
     spec = model.design.spec
     return hashlib.sha256(repr((by_item, model.n_persons, spec.weight, spec.school_weight)).encode()).hexdigest()

@@ -15,7 +15,7 @@ from eirm_core.data.dataset import MissingRules
 from eirm_core.data.tables import write_csv
 from eirm_core.errors import DataError
 from eirm_core.model.frozen import Frozen, with_tuples
-from eirm_core.model.specification import Specification
+from eirm_core.model.specification import Mirid, Specification
 from eirm_core.results.fit import Fit
 
 KIND, FORMAT_VERSION = "eirm fit", 1
@@ -60,6 +60,7 @@ def load_fit(folder: storage.Uri) -> Fit:
         frozen = Frozen.from_json(json.loads(content(MODEL)), tables.pop("scoring"))
         settings = with_tuples(record["specification"])
         settings["missing"] = MissingRules(**settings["missing"])
+        settings["mirid"] = settings["mirid"] and Mirid(**with_tuples(settings["mirid"]))
         spec = Specification(**settings)
         parts: dict[str, Any] = tables | {name: record[name] for name in FACTS}
     except (KeyError, TypeError, AttributeError) as error:

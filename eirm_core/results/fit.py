@@ -92,6 +92,12 @@ class Fit:
         """Remembers how the data were read, so that new data are read alike, and the data themselves if given."""
         return replace(self, frozen=self.frozen.read_by(layout), source=None if data is None else (data, layout))
 
+    def class_probabilities(self, *, engine: Engine | None = None) -> pl.DataFrame:
+        """For a mixture: the id column, the most probable `class`, and the probabilities p1, p2 and so on."""
+        from eirm_core.analysis.scores import class_probabilities
+
+        return class_probabilities(self, engine or Threads())
+
     def random_effects(self, level: str) -> pl.DataFrame:
         """The effects of one level, such as "school", with 95% intervals."""
         rows = self.effects.filter(pl.col("level") == level)

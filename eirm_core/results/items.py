@@ -15,7 +15,9 @@ from eirm_core.results.delta import Derived
 class ItemTable:
     """An item with several cells, as under DIF or with raters, is shown at their average over its responses."""
 
-    def __init__(self, solution: Solution) -> None:
+    def __init__(self, solution: Solution, chosen: np.ndarray | bool = True) -> None:
+        """`chosen` (n_predictors,) limits that average, as to one class of a mixture."""
+        self.chosen = chosen
         self.solution, self.design = solution, solution.model.design
         self.flat = Derived(solution.values.flat(), solution.model.parameters.jacobian(solution.x))
         self.places = solution.model.parameters.positions.coefficients[:, 0]
@@ -60,12 +62,11 @@ class ItemTable:
 
     def _averaging(self, step: int) -> sparse.csr_array:
         on_items = self.design.on_items
-        counts = on_items.cells.totals(self.solution.model.census.counts)
-        share = (counts / np.bincount(on_items.item, counts)[on_items.item])[on_items.cells.of_predictor]
-        rows = np.flatnonzero(on_items.step == step)
-        return sparse.csr_array(
-            (share[rows], (on_items.item_of_predictor[rows], rows)), (len(self.n_steps), len(share))
-        )
+        counts = on_items.cells.totals(self.solution.model.census.counts)[on_items.cells.of_predictor]
+        rows = np.flatnonzero((on_items.step == step) & self.chosen)
+        item = on_items.item_of_predictor[rows]
+        share = counts[rows] / np.bincount(item, counts[rows])[item]
+        return sparse.csr_array((share, (item, rows)), (len(self.n_steps), len(counts)))
 
     def _loads(self) -> np.ndarray:
         on_items = self.design.on_items

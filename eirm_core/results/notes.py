@@ -8,6 +8,8 @@ from eirm_core.estimation.solution import Solution
 from eirm_core.estimation.uncertainty import Uncertainty
 from eirm_core.model.model import Model
 
+MIN_CLASS = 10  # persons
+
 
 def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> list[str]:
     model, notes = solution.model, list(uncertainty.faults)
@@ -19,7 +21,7 @@ def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> 
         notes.append(
             f"{silent:,} of {solution.dataset.n_persons:,} persons answered no calibrated item, and do not count."
         )
-    notes += unidentified(model)
+    notes += unidentified(model) + (_on_classes(solution, optimum, uncertainty) if model.design.spec.classes else [])
     for block, rows in zip(model.covariances, uncertainty.boundary, strict=True):
         for row in np.flatnonzero(rows)[: 1 if block.is_tied else None]:
             if block.matrix(solution.x)[row, row] < 1e-8:
@@ -32,6 +34,19 @@ def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> 
     if error is not None and rules and error > 0.01:
         kind = "quasi-Monte Carlo integration" if rules.sampled else "the finest rule allowed"
         notes.append(f"With {kind}, the deviance differs by {error:.2f} from that of a finer rule.")
+    return notes
+
+
+def _on_classes(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> list[str]:
+    shares, spec = solution.values.class_shares, solution.model.design.spec
+    notes = [f"{optimum.n_reached} of {spec.starts} starts reached this solution."]
+    notes[0] += " Raise `starts` to see whether a better one exists." * ((optimum.n_reached or 0) < 2)
+    smallest, size = shares.argmin() + 1, shares.min() * solution.model.n_persons
+    if size < MIN_CLASS or uncertainty.faults:
+        notes.append(
+            f"A class has degenerated: it is nearly empty, answers all alike, or copies another. The smallest, class "
+            f"{smallest}, holds {shares.min():.1%} of the persons. Use fewer classes."
+        )
     return notes
 
 

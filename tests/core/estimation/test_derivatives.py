@@ -12,7 +12,7 @@ from eirm_core.engine import Threads
 from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective
 from eirm_core.model.model import build_model
-from eirm_core.model.specification import Specification
+from eirm_core.model.specification import Mirid, Specification
 
 rng = np.random.default_rng(5)
 N = 120
@@ -32,8 +32,11 @@ WIDE = oracle.wide(
     room=np.arange(N) // 2,
     school=np.arange(N) // 4,
 )
-ITEMS = oracle.item_table(6, half=list("aabbab"), third=list("uvwuvw"), f=[0.0, 1, 0.5, 0, 1, 2])
+ITEMS = oracle.item_table(
+    6, half=list("aabbab"), third=list("uvwuvw"), part=["one"] * 3 + ["whole"] * 3, f=[0.0, 1, 0.5, 0, 1, 2]
+)
 LONG = to_long(WIDE, ITEMS, response="y").drop_nulls("y").with_columns(rt=pl.int_range(pl.len()).sin())
+BINARY = WIDE.with_columns(pl.col("^q.*$").clip(0, 1))
 MIXED = ITEMS.with_columns(model=pl.Series(["3pl", "rasch", "2pl", "grm", "2pl", "nominal"]))
 
 MODELS = {
@@ -53,6 +56,17 @@ MODELS = {
     "three nodes": {"items": MIXED, "nodes": 3},
     "sampled": {"formula": "~ f + (1 | id) + (0 + half + f || id) + (1 | id:third)"},
     "response times": {"data": LONG, "items": None, "formula": "y ~ 0 + item + rt:half + (1 + rt | id)"},
+    "fixed nodes": {"model": "2pl", "nodes": 5, "adaptive": False},
+    "mixture": {"items": MIXED, "formula": "~ 0 + item + x + class:f + (1 | id)", "group": "class", "classes": 3},
+    "latent classes": {"formula": "~ class * f", "classes": 2, "weight": "w"},
+    "mirid": {"data": BINARY, "mirid": Mirid("third", "part", "whole", random=("one",))},
+    "bundles": {"data": BINARY.fill_null(0), "model": "2pl", "bundles": "half"},
+    "decay": {
+        "data": LONG,
+        "items": None,
+        "formula": "y ~ rt + x:f + I(f > 0.7):rt + (1 | id)",
+        "decay": ("rt", "x:f"),
+    },
     "laplace in schools": {"formula": "~ f + (1 | id) + (1 | school)", "nodes": 1},
 }
 

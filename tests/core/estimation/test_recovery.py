@@ -6,15 +6,9 @@ import pytest
 
 import oracle
 from eirm_core import fit
-from oracle import estimate
+from oracle import assert_near, estimate
 
 A, B = np.array([0.8, 1.0, 1.2, 1.5, 1.1, 0.9, 1.3, 1.0]), np.linspace(-1.2, 1.2, 8)
-
-
-def assert_near(fitted, truth):
-    assert fitted.converged
-    for term, value in truth.items():
-        assert abs(estimate(fitted, term) - value) < 3.3 * estimate(fitted, term, "se"), term
 
 
 def plain_2pl(rng):

@@ -1,0 +1,52 @@
+"""Latent classes. The shard holds each person once for each class, and the copies share the person's weight."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.special import log_softmax
+
+from eirm_core.estimation.integral import Persons
+from eirm_core.estimation.nesting import Nesting, Node, Units, fixed_means
+from eirm_core.estimation.rules import Adaptive
+from eirm_core.model.parameters import Values
+from eirm_core.model.shard import Shard
+
+
+class Mixing(Nesting):
+    """A single node, whose share is the posterior probability of each copy's class.
+
+    copies, probabilities : (n_persons, n_classes), in the partition's order
+    """
+
+    def __init__(self, shard: Shard, values: Values, persons: Persons) -> None:
+        self.shard, self.levels, self.fixed_mean = shard, [], fixed_means(shard, values)
+        self.copies = np.argsort(shard.row).reshape(-1, len(values.class_logits))
+        self.prior = np.exp(log_prior := log_softmax(values.class_logits))
+        joint = persons.log_likelihood(self.fixed_mean)[self.copies.T] + log_prior[:, None]
+        scaled = np.exp(joint - joint.max(0))
+        self._log_likelihood = joint.max(0) + np.log(scaled.sum(0))
+        self.probabilities = (scaled / scaled.sum(0)).T
+
+    def nodes(self) -> Iterator[Node]:
+        yield Node(self.fixed_mean, np.empty((len(self.shard), 0)), self.probabilities.ravel()[self.shard.row])
+
+    def log_likelihood(self, unit_weight: np.ndarray) -> float:
+        return self._log_likelihood @ self._weights(unit_weight)
+
+    def class_sizes(self, unit_weight: np.ndarray) -> np.ndarray:
+        return self._weights(unit_weight) @ self.probabilities
+
+    def climb(self, pooled: list[np.ndarray], unit_weight: np.ndarray, class_columns: np.ndarray) -> Units:
+        by_class, weights = pooled[0][self.copies].astype(float), self._weights(unit_weight)
+        by_class[..., class_columns[class_columns >= 0]] = (np.eye(len(self.prior)) - self.prior)[:, class_columns >= 0]
+        mean = np.einsum("pk,pkc->pc", self.probabilities, by_class)
+        roots = np.sqrt(self.probabilities * weights[:, None])[..., None]
+        deviations = ((by_class - mean[:, None]) * roots).reshape(-1, mean.shape[1])
+        return Units(self.shard.cluster[self.copies[:, 0]], mean * weights[:, None], deviations.T @ deviations)
+
+    def _weights(self, unit_weight: np.ndarray) -> np.ndarray:
+        return (self.shard.weight * unit_weight)[self.copies[:, 0]]
+
+
+def above_persons(shard: Shard, values: Values, persons: Persons, rules: tuple[Adaptive, ...]) -> Nesting:
+    return Mixing(shard, values, persons) if len(values.class_logits) else Nesting(shard, values, persons, rules)

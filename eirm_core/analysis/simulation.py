@@ -93,5 +93,5 @@ def _answers(rule: Rule, spelling: dict[str | None, str], width: int) -> list[st
     """For each score, an answer that earns it; if possible one that the data have, in their spelling."""
     codes = rule.answers or tuple(map(str, range(len(rule.scores))))
     usable = [(code, score) for code, score in zip(codes, rule.scores, strict=True) if rule.cells.get(code, 0) >= 0]
-    first = {score: code for code, score in sorted(usable[::-1], key=lambda pair: pair[0] in spelling)}
+    first = {score: code for code, score in sorted(usable, key=lambda pair: pair[0] not in spelling)[::-1]}
     return [spelling.get(first[score], first[score]) if score in first else None for score in range(width)]

@@ -95,7 +95,7 @@ def check_laplace(case, m, **found):
 
 
 def check_crossed(id, formula, fixed, variances):
-    """The figures are Laplace throughout. Ours integrate persons exactly, unless one node is asked for."""
+    """The figures are Laplace throughout. Ours integrate persons exactly, so the deviances are not compared."""
     case, m = CASES[id], fit(LONG, formula=formula)
     assert m.converged and m.n_parameters == case["n_parameters"]
     assert {*fixed(m), *variances} == case["estimates"].keys()

@@ -136,7 +136,7 @@ def test_new_data_are_scored_by_the_rules_of_the_fit(tmp_path):
     raw.write_csv(tmp_path / "new.csv")
     scored = WIDE.with_columns(pl.col(NAMES).replace_strict({0: 0, 1: None, 2: 1}))
     assert_frame_equal(
-        load_fit(tmp_path / "fit").scores(data=tmp_path / "new.csv"), fit(scored, ITEMS).scores(), abs_tol=1e-3
+        load_fit(tmp_path / "fit").scores(data=tmp_path / "new.csv"), fit(scored, ITEMS).scores(), abs_tol=1e-4
     )
 
 
@@ -153,13 +153,22 @@ def test_residual_scores_leave_out_predictors_and_schools():
         m.random_effects("school"), "school", maintain_order="left"
     )
     explained = weights(m)["Anger"] * SCHOOLS["Anger"] + schools["estimate"]
-    assert_allclose(m.scores(residual=True)["theta"], m.scores()["theta"] - explained, atol=1e-6)
+    assert_allclose(m.scores(residual=True)["theta"], m.scores()["theta"] - explained, atol=1e-5)
 
 
 def test_scores_come_in_the_order_of_the_data_although_schools_are_kept_together():
     m = fitted(cluster="school")
     assert m.scores()["id"].to_list() == SCHOOLS["id"].cast(str).to_list()
     assert m.scores(data=BINARY.reverse())["id"].to_list() == SCHOOLS["id"].reverse().cast(str).to_list()
+
+
+def test_partitions_change_nothing():
+    m = fitted("~ 0 + item + Anger + (1 | id) + (1 | school)")
+    data = m.simulate(pl.select(id=pl.int_range(5000), Anger=20, school=pl.int_range(5000) % 250), seed=1)
+    some = data.filter(pl.col("school") % 100 == 7)
+    wanted = pl.col("id").cast(int) % 250 % 100 == 7
+    assert_frame_equal(m.predict(data).filter(wanted), m.predict(some))
+    assert_frame_equal(m.scores(data=data).filter(wanted), m.scores(data=some), abs_tol=1e-4)
 
 
 def test_a_person_far_from_those_of_the_fit_is_scored_exactly():

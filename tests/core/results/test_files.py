@@ -38,7 +38,7 @@ def test_decisions_and_derived_codes_outlast_saving(tmp_path):
     data = data.with_columns(pl.when(pl.col("id") % 8 == 0).then(9).otherwise(NAMES[-1]).alias(NAMES[-1]))
     m = fit(data, ITEMS, layout=Layout(omitted=(9,), trailing=Trailing(), decisions=decisions))
     m.save(tmp_path)
-    np.testing.assert_allclose(load_fit(tmp_path).scores(data=data)["theta"], m.scores()["theta"], atol=1e-3)
+    np.testing.assert_allclose(load_fit(tmp_path).scores(data=data)["theta"], m.scores()["theta"], atol=1e-4)
 
 
 def test_no_file_tells_of_a_person(tmp_path):

@@ -127,10 +127,12 @@ class GridPersons:
         self._gathered = np.ascontiguousarray(joined.reshape(len(shard), *tables.nodes.shape).swapaxes(0, 1))
         self.prior = coupling.SplitNormal(tables.values, tables.nodes, shard.stratum)
         self._expected: np.ndarray | None = None
+        self._unweighted: tuple[np.ndarray, ...] | None = None
 
     def log_likelihood(self, prior_mean: np.ndarray) -> np.ndarray:
-        factors, log_scale, _ = self._factors(prior_mean, self._ones)
+        factors, log_scale, moments = self._factors(prior_mean, self._ones)
         if len(factors) == 1:
+            self._unweighted = prior_mean, factors, log_scale, moments
             return log_scale
         return log_scale + np.log(self.prior.moments(np.arange(len(log_scale)), factors[:, :, None])[:, 0] + 1e-300)
 
@@ -171,7 +173,11 @@ class GridPersons:
     def _posterior(self, prior_mean: np.ndarray, weights: np.ndarray) -> tuple[Posterior, np.ndarray, np.ndarray]:
         """Also the dimensions' own factors and the weighted marginal posteriors."""
         if len(self._gathered) == 1:
-            marginals, log_likelihood, moments = self._factors(prior_mean, weights)
+            if self._unweighted and self._unweighted[0] is prior_mean:  # a mixture has just asked for it
+                (_, marginals, log_likelihood, moments), self._unweighted = self._unweighted, None
+                marginals *= weights[:, None]
+            else:
+                marginals, log_likelihood, moments = self._factors(prior_mean, weights)
             factors, mean, covariance = marginals, moments[:, 0].T, moments[0, 1, :, None, None]
         else:
             factors, log_scale, _ = self._factors(prior_mean, self._ones)

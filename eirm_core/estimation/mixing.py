@@ -20,9 +20,9 @@ class Mixing(Nesting):
 
     def __init__(self, shard: Shard, values: Values, persons: Persons) -> None:
         self.shard, self.levels, self.fixed_mean = shard, [], fixed_means(shard, values)
-        self.copies = np.argsort(shard.row).reshape(-1, len(values.class_logits))
+        self.copies = shard.in_partition_order(np.arange(len(shard))).reshape(-1, len(values.class_logits))
         self.prior = np.exp(log_prior := log_softmax(values.class_logits))
-        joint = persons.log_likelihood(self.fixed_mean)[self.copies.T] + log_prior[:, None]
+        joint = persons.log_likelihood(self.fixed_mean).take(self.copies.T.copy()) + log_prior[:, None]
         scaled = np.exp(joint - joint.max(0))
         self._log_likelihood = joint.max(0) + np.log(scaled.sum(0))
         self.probabilities = (scaled / scaled.sum(0)).T
@@ -37,11 +37,13 @@ class Mixing(Nesting):
         return self._weights(unit_weight) @ self.probabilities
 
     def climb(self, pooled: list[np.ndarray], unit_weight: np.ndarray, class_columns: np.ndarray) -> Units:
-        by_class, weights = pooled[0][self.copies].astype(float), self._weights(unit_weight)
-        by_class[..., class_columns[class_columns >= 0]] = (np.eye(len(self.prior)) - self.prior)[:, class_columns >= 0]
-        mean = np.einsum("pk,pkc->pc", self.probabilities, by_class)
-        roots = np.sqrt(self.probabilities * weights[:, None])[..., None]
-        deviations = ((by_class - mean[:, None]) * roots).reshape(-1, mean.shape[1])
+        by_class, weights = pooled[0][self.copies.T], self._weights(unit_weight)
+        free = class_columns >= 0
+        by_class[..., class_columns[free]] = (np.eye(len(self.prior)) - self.prior)[:, None, free]
+        mean = np.einsum("pk,kpc->pc", self.probabilities, by_class)
+        by_class -= mean
+        by_class *= np.sqrt(self.probabilities.T * weights)[..., None]
+        deviations = by_class.reshape(-1, mean.shape[1])
         return Units(self.shard.cluster[self.copies[:, 0]], mean * weights[:, None], deviations.T @ deviations)
 
     def _weights(self, unit_weight: np.ndarray) -> np.ndarray:

@@ -53,9 +53,9 @@ class Optimiser:
         self.confirmed: Rules | None = None
         self.integration_error: float | None = None
 
-    def maximise(self, x: np.ndarray, roughly: float = 0.0) -> Optimum:
+    def maximise(self, start: np.ndarray | Point, roughly: float = 0.0) -> Optimum:
         """`roughly` is a gap at which to stop, without the information."""
-        point = self._evaluate(x)
+        point = start if isinstance(start, Point) else self._evaluate(start)
         while self._passes_left() and not len(runaway_slopes(self.objective.model, point.x)):
             step = self._direction(point)
             gap = self.objective.gap = float(step @ point.gradient)
@@ -136,6 +136,7 @@ class Optimiser:
         else:
             of_population = np.isin(self.objective.model.parameters.sides, (PERSON, VARIANCE))
             patience = 10 + (len(point.x) // 2 if self.objective.accuracy.nodes else of_population.sum())
+        patience *= 1 + (self.gaps[-1] > 10)  # far from the top it tells little
         return len(self.gaps) > patience and self.gaps[-1] > max(self.gaps[-4] / 100, 30 * GAP)
 
     def _inform(self, point: Point) -> Point:

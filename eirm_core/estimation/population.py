@@ -31,13 +31,16 @@ class PopulationTally:
         products, factor_score = self._sums
         n_varying, fixed = products.shape[1], self.shard.regressors
         moments = products[:, :, n_varying - 1 :]
-        by_stratum = summing(self.shard.stratum, self.n_strata) if self.n_strata > 1 else np.ones((1, len(fixed)))
-        of_fixed = np.stack([(by_stratum * column) @ fixed for column in moments[:, -1].T], -1)
-        of_varying, factor_score = (
-            (by_stratum @ a.reshape(len(a), -1)).reshape(-1, *a.shape[1:]) for a in (moments, factor_score)
-        )
+        of_fixed = np.stack([self._by_stratum(fixed, column) for column in moments[:, -1].T], -1)
+        of_varying, factor_score = self._by_stratum(moments), self._by_stratum(factor_score)
         gram = np.zeros(0) if precisions is None else self._gram(products[:, :, :n_varying], precisions)
         return [np.concatenate([of_fixed, of_varying], 1), factor_score, gram]
+
+    def _by_stratum(self, by_person: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        flat, shape = by_person.reshape(len(by_person), -1), (self.n_strata, *by_person.shape[1:])
+        if self.n_strata > 1 and flat.size:
+            return (summing(self.shard.stratum, self.n_strata, weights) @ flat).reshape(shape)
+        return ((np.ones(len(flat)) if weights is None else weights) @ flat).reshape(shape)
 
     def _gram(self, products: np.ndarray, precisions: np.ndarray) -> np.ndarray:
         n_regressors = self.shard.regressors.shape[1] + products.shape[1] - 1

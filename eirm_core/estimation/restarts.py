@@ -15,7 +15,7 @@ from eirm_core.model.scale import least_squares
 from eirm_core.model.shard import entries_of
 from eirm_core.model.specification import CLASS
 
-SAME_PEAK = 0.02  # of deviance
+ROUGHLY = 0.06  # of deviance still to gain: near enough to compare starts
 
 
 def maximise_mixture(objective: Objective) -> Optimum:
@@ -24,18 +24,28 @@ def maximise_mixture(objective: Objective) -> Optimum:
     # Slopes keep their start, since a negative one would mirror its class.
     varies = np.isin(model.parameters.sides, (sides.VARIANCE, sides.SLOPE), invert=True)
     varies &= [CLASS in name for name in model.parameters.names]
-    random, peaks = np.random.default_rng(spec.seed), []
+    random, climbs = np.random.default_rng(spec.seed), []
     for number in range(spec.starts):
         spread = (0.5, 1.0, 2.0)[number % 3] * bool(number or not spec.start)
-        start = model.start + varies * random.normal(0, spread, len(varies))
-        peaks.append(Optimiser(objective).maximise(start, roughly=SAME_PEAK / 20).point)
-    best = Optimiser(objective).maximise(max(peaks, key=lambda point: point.value).x)
-    order = np.argsort(-model.parameters.values(best.point.x).class_logits, kind="stable")
-    if (np.diff(order) < 0).any():
-        other = Optimiser(objective).maximise(_reordered(model, best.point.x, order))
-        in_order = (np.diff(model.parameters.values(other.point.x).class_logits) <= 0).all()
-        best = other if in_order and 2 * (best.point.value - other.point.value) < SAME_PEAK else best
-    return replace(best, n_reached=int(sum(2 * (best.point.value - peak.value) < 5 * SAME_PEAK for peak in peaks)))
+        optimiser, start = Optimiser(objective), model.start + varies * random.normal(0, spread, len(varies))
+        climbs.append((optimiser.maximise(start, roughly=ROUGHLY), optimiser))
+    best, optimiser = max(climbs, key=lambda climb: climb[0].point.value)
+    for roughly in (ROUGHLY, 0.0):  # classes of nearly one size may change places late
+        best = best if roughly else optimiser.maximise(best.point)
+        if (np.diff(order := _by_size(model, best)) < 0).any():
+            other = Optimiser(objective)
+            found = other.maximise(_reordered(model, best.point.x, order), roughly)
+            if (np.diff(_by_size(model, found)) > 0).all() and _is_as_good(found, best, roughly):
+                best, optimiser = found, other
+    return replace(best, n_reached=sum(_is_as_good(found, best, ROUGHLY) for found, _ in climbs))
+
+
+def _by_size(model: Model, optimum: Optimum) -> np.ndarray:
+    return np.argsort(-model.parameters.values(optimum.point.x).class_logits, kind="stable")
+
+
+def _is_as_good(first: Optimum, second: Optimum, gap: float) -> bool:
+    return bool(2 * (second.point.value - first.point.value) < 0.01 + 5 * gap)
 
 
 def _reordered(model: Model, x: np.ndarray, order: np.ndarray) -> np.ndarray:

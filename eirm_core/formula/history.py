@@ -4,7 +4,7 @@ Each function returns the long Polars or pandas frame it was given, in the same 
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import polars as pl
 
@@ -67,7 +67,8 @@ def to_long(wide: Frame, items: Sequence[str] | Frame, response: str = "response
 
     items : the item columns, or an item table, whose properties are joined on
     """
-    table = _select(items, ["item", *items.columns]) if hasattr(items, "columns") else pl.DataFrame({"item": items})
+    properties = getattr(items, "columns", None)
+    table = pl.DataFrame({"item": items}) if properties is None else _select(cast(Frame, items), ["item", *properties])
     items = table["item"].to_list()
     frame = _select(wide, [*wide.columns, *items])
     for name in (*table.columns, response):

@@ -81,8 +81,8 @@ class _InBundles(_View):
         if not whole.all():
             first = int(whole.argmin())
             raise DesignError(
-                f"{self.id} '{self.persons([self.id])[int(person[first]), 0]}' does not have exactly one response to each "
-                f"item of the bundle {self.names[item[first]]}. Score the gaps, or remove the bundle's other responses."
+                f"{self.id} '{self.persons([self.id])[int(person[first]), 0]}' does not have exactly one response "
+                f"to each item of the bundle {self.names[item[first]]}. Score the gaps, or remove the bundle's other responses."
             )
         score = np.bincount(pair, own.score.astype(int) << self.bit[own.item]).astype(np.int8)
         return Responses(

@@ -90,7 +90,7 @@ class Design:
         return coded(terms, self.encoding)
 
     def _code_fixed(self) -> list[CodedTerm]:
-        """`item` spans every item property, so in `item + sex + sex:context`, sex gets contrasts as if context were there."""
+        """`item` spans its properties, so `item + sex + sex:context` is coded as if it had `context` too."""
         terms, implied = self.placement.formula.fixed, set()
         if self.placement.has_item_effects:
             properties = self.placement.item_variables - {STEP}

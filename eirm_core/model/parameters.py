@@ -133,9 +133,10 @@ class ParameterMap:
         return self.positions.filled(flat)
 
     def jacobian(self, x: np.ndarray) -> sparse.csr_array:
+        turns: list[tuple[UnitRow | Product, int, int]]
         turns = [(row, place, angle) for row in self.unit_rows for place, angle in enumerate(row.angles)]
-        factors = [(product, place, k) for product in self.products for place, k in enumerate(product.parameters)]
-        entries = [(part.entries, np.array(k), part.derivative(x, place)) for part, place, k in [*turns, *factors]]
+        turns += [(product, place, k) for product in self.products for place, k in enumerate(product.parameters)]
+        entries = [(part.entries, np.array(k), part.derivative(x, place)) for part, place, k in turns]
         return self.matrix + assembled(entries, *self.matrix.shape) if entries else self.matrix
 
     def bend(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:

@@ -42,7 +42,7 @@ def _mirid(design: Design, register: Register, mirid: Mirid) -> None:
         or set(mirid.random) - {*components}
     ):
         raise DesignError(
-            f"A MIRID needs, for each value of '{mirid.family}', one item with '{mirid.composite}' in '{mirid.component}' "
+            f"A MIRID needs, for each '{mirid.family}', one item with '{mirid.composite}' in '{mirid.component}' "
             f"and one for each other value ({listed(components)}). Only those can have a random weight."
         )
     if design.models.n_steps.max() > 1 or design.placement.formula.fixed[:1] != (ITEM,):

@@ -127,7 +127,8 @@ def _integration(model: Model, optimum: Optimum) -> str:
 
 def _counts_by_item(model: Model) -> dict[str, np.ndarray]:
     """The user's items, also where the model joins them in bundles."""
-    counts, found = category_counts(model.design, model.census.counts).round().astype(int), {}
+    counts = category_counts(model.design, model.census.counts).round().astype(int)
+    found: dict[str, np.ndarray] = {}
     for members, row in zip(members_of(model.design.reader.items), counts, strict=True):
         ones = row[: 1 << len(members)] @ pattern_bits(len(members))
         found |= {

@@ -30,6 +30,5 @@ if __name__ == "__main__":
         fitted = fit(data, items, **settings)
         seconds[name], cpu = time.perf_counter() - start, time.process_time() - cpu
         assert fitted.converged
-        print(
-            f"{name}: {seconds[name]:.2f} s ({cpu:.2f} s CPU), {fitted.passes} passes, {seconds[name] / seconds['2pl']:.1f} x 2PL"
-        )
+        ratio = seconds[name] / seconds["2pl"]
+        print(f"{name}: {seconds[name]:.2f} s ({cpu:.2f} s CPU), {fitted.passes} passes, {ratio:.1f} x 2PL")

@@ -11,9 +11,8 @@ from eirm_core.data.layout import Code, Layout
 from eirm_core.data.load import load
 from eirm_core.data.tables import read_table
 from eirm_core.engine import Engine, Threads
-from eirm_core.errors import DesignError, listed
+from eirm_core.errors import listed
 from eirm_core.estimation.calibrate import Step, calibrate
-from eirm_core.formula.parse import parse
 from eirm_core.model.grouping import cluster_to_keep_whole
 from eirm_core.model.specification import LinkName, Mirid, ModelName, RotationName, Specification
 from eirm_core.results.fit import Fit
@@ -114,7 +113,7 @@ def fit(
         start=dict(start or {}),
         max_passes=max_passes,
     )
-    id = id or (layout.id if layout else _person_column(formula))
+    id = id or (layout.id if layout else spec.person_column())
     layout, engine = spec.layout(id, layout), engine or Threads()
     layout = replace(layout, labels=tuple(labels) or layout.labels)
     table = None if anchors is None else read_table(anchors)
@@ -136,10 +135,3 @@ def load_for(spec: Specification, data: Any, items: Any, layout: Layout) -> Data
 
 def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names or ())
-
-
-def _person_column(formula: str | None) -> str:
-    names = {name for random in (parse(formula).random if formula else ()) for name in random.by} - {"item"}
-    if len(names) > 1 and "id" not in names:
-        raise DesignError(f"Which of {', '.join(sorted(names))} names a person? Say so with `id`.")
-    return "id" if "id" in names or not names else names.pop()

@@ -21,6 +21,7 @@ from eirm_core.model.register import PERSON, VARIANCE
 
 GAP = 1e-5  # of deviance still to gain: the estimates are then within 0.003 standard errors
 CONFIRM_AT = 0.05
+FEW_PERSONS = 2000
 MEMORY = 30
 RUNAWAY = 30.0  # logits to a standard deviation of theta
 LONGEST_MOVE = 3.0  # logits
@@ -64,9 +65,8 @@ class Optimiser:
                 point = self._evaluate(point.x)
             elif gap < roughly:
                 return Optimum(point, True, self.integration_error)
-            elif point.information.size and gap < GAP:  # one more Newton step needs no pass
-                point = replace(self.objective.resolved(point), x=point.x + step)
-                return Optimum(point, True, self.integration_error)
+            elif point.information.size and gap < GAP:
+                return Optimum(self._polished(point, step), True, self.integration_error)
             elif gap < GAP / 10 or self._is_slow(point):
                 point = self._inform(point)
             elif moved := self._search(point, step):
@@ -86,6 +86,16 @@ class Optimiser:
             point, value=point.value - x @ pull / 2, gradient=point.gradient - pull, curvature=point.curvature + bend
         )
         return replace(point, information=point.information + bend) if point.information.size else point
+
+    def _polished(self, point: Point, step: np.ndarray) -> Point:
+        """One more Newton step needs no pass. With few persons it is long enough to change the information."""
+        if (
+            self.objective.model.n_persons < FEW_PERSONS
+            and step @ point.gradient > GAP / 100
+            and point.counts is not None
+        ):
+            return self.objective.resolved(self._evaluate(point.x + step, Need.INFORMATION))
+        return replace(self.objective.resolved(point), x=point.x + step)
 
     def _passes_left(self) -> bool:
         spent = sum(step.purpose != "difference" for step in self.objective.steps[self.first_step :])

@@ -82,7 +82,7 @@ class _InBundles(_View):
             first = int(whole.argmin())
             raise DesignError(
                 f"{self.id} '{self.persons([self.id])[int(person[first]), 0]}' does not have exactly one response "
-                f"to each item of the bundle {self.names[item[first]]}. Score the gaps, or remove the bundle's other responses."
+                f"to each item of the bundle {self.names[item[first]]}. Score the gaps, or remove the rest."
             )
         score = np.bincount(pair, own.score.astype(int) << self.bit[own.item]).astype(np.int8)
         return Responses(

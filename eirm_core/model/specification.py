@@ -7,6 +7,7 @@ from typing import Literal, get_args
 from eirm_core.data.dataset import MissingRules
 from eirm_core.data.layout import Layout
 from eirm_core.errors import DesignError
+from eirm_core.formula.parse import parse
 
 ModelName = Literal["rasch", "2pl", "3pl", "pcm", "rsm", "gpcm", "grm", "sequential", "nominal"]
 LinkName = Literal["logit", "probit"]
@@ -86,10 +87,17 @@ class Specification:
         if self.slope_prior and (len(self.slope_prior) != 2 or not self.slope_prior[1] > 0):
             raise DesignError("`slope_prior` takes the mean and the positive standard deviation of a normal density.")
 
+    def person_column(self) -> str:
+        """For a user who names none: `id`, or else the formula's only grouping besides `item`."""
+        names = {name for random in (parse(self.formula).random if self.formula else ()) for name in random.by} - {
+            "item"
+        }
+        if len(names) > 1 and "id" not in names:
+            raise DesignError(f"Which of {', '.join(sorted(names))} names a person? Say so with `id`.")
+        return "id" if "id" in names or not names else names.pop()
+
     def layout(self, id: str, base: Layout | None = None) -> Layout:
         """`base`, with what this model needs of the data."""
-        from eirm_core.formula.parse import parse
-
         base = base or Layout()
         formulas = [parse(text) for text in (self.formula, self.slopes, self.guessing) if text]
         response = formulas[0].response if self.formula else None

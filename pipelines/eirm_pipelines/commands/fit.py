@@ -13,7 +13,7 @@ def fit(
     data: Annotated[str, Argument(help="The responses: wide, or long if the formula has a left side.")],
     out: Annotated[Path, Option(help="The folder for the results.")],
     items: Annotated[str | None, Option(help="The item table.")] = None,
-    id: Annotated[str, Option(help="The column that names a person.")] = "id",
+    id: Annotated[str | None, Option(help="The column that names a person; by default id.")] = None,
     label: Annotated[list[str] | None, Option(help="A response of long data; repeat it from the lowest up.")] = None,
     sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None,
     encoding: Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")] = None,
@@ -41,6 +41,15 @@ def fit(
     crossed: Annotated[list[str] | None, Option(help="A column whose codes mean the same in every group.")] = None,
     anchors: Annotated[str | None, Option(help="A table of item parameters to hold fixed.")] = None,
     nodes: Annotated[int | None, Option(min=1, help="Nodes per dimension; 1 is Laplace. Automatic by default.")] = None,
+    adaptive: Annotated[bool, Option(help="Without it, the nodes stay on the prior, as in older programs.")] = True,
+    mirid: Annotated[tuple[str, str, str] | None, Option(metavar="FAMILY COMPONENT COMPOSITE")] = None,
+    random_weight: Annotated[list[str] | None, Option(help="A MIRID component whose weight varies by person.")] = None,
+    bundles: Annotated[str | None, Option(help="The item table's column that joins dependent items.")] = None,
+    dependence: Annotated[str | None, Option(help="A formula for the dependence within bundles.")] = None,
+    decay: Annotated[list[str] | None, Option(help="A term weighted d; repeat it for d^2, d^3...")] = None,
+    classes: Annotated[int | None, Option(min=2, help="The number of latent classes.")] = None,
+    starts: Annotated[int, Option(min=1, help="Of a mixture.")] = 12,
+    seed: Annotated[int, Option(help="Of whatever is drawn at random.")] = 1,
     max_passes: Annotated[int, Option(min=1)] = 500,
     engine: Annotated[
         Literal["auto", "local", "spark"], Option(help="auto is Spark only on a named cluster.")
@@ -49,7 +58,7 @@ def fit(
 ) -> None:
     """Fit one model, without Prefect or MLflow."""
     from eirm_core.data.layout import Layout
-    from eirm_core.model.specification import Specification
+    from eirm_core.model.specification import Mirid, Specification
     from eirm_jobs.engines import SparkOptions
     from eirm_pipelines.single_fit import fit_and_publish
 
@@ -70,7 +79,17 @@ def fit(
         cluster=tuple(cluster or ()),
         crossed=tuple(crossed or ()),
         nodes=nodes,
+        adaptive=adaptive,
+        mirid=Mirid(*mirid, tuple(random_weight or ())) if mirid else None,
+        bundles=bundles,
+        dependence=dependence,
+        decay=tuple(decay or ()),
+        classes=classes,
+        starts=starts,
+        seed=seed,
         max_passes=max_passes,
     )
-    layout = specification.layout(id, Layout(labels=tuple(label or ()), sheet=sheet, encoding=encoding))
+    layout = specification.layout(
+        id or specification.person_column(), Layout(labels=tuple(label or ()), sheet=sheet, encoding=encoding)
+    )
     fit_and_publish(data, items, layout, specification, anchors, engine, SparkOptions(master), out)

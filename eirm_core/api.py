@@ -13,6 +13,7 @@ from eirm_core.data.tables import read_table
 from eirm_core.engine import Engine, Threads
 from eirm_core.errors import listed
 from eirm_core.estimation.calibrate import Step, calibrate
+from eirm_core.estimators.methods import CorrelationName, MethodName
 from eirm_core.model.grouping import cluster_to_keep_whole
 from eirm_core.model.specification import LinkName, Mirid, ModelName, RotationName, Specification
 from eirm_core.results.fit import Fit
@@ -53,10 +54,17 @@ def fit(
     seed: int = Specification.seed,
     start: Mapping[str, float] | None = None,
     max_passes: int = Specification.max_passes,
+    method: MethodName = "mml",
+    reml: bool = False,
+    correlation: CorrelationName = "exchangeable",
+    chains: int = Specification.chains,
+    draws: int = Specification.draws,
+    warmup: int = Specification.warmup,
+    variance_prior: tuple[float, float] | None = None,
     engine: Engine | None = None,
     progress: Callable[[Step], None] | None = None,
 ) -> Fit:
-    """Fit an item response model by marginal maximum likelihood.
+    """Fit an item response model, by marginal maximum likelihood unless `method` says otherwise.
 
     data           : a Polars or pandas frame or a path; wide, or long if the formula has a left side
     items          : the item table as a frame or path, a list of columns, or a pattern such as "Q*"
@@ -82,6 +90,11 @@ def fit(
     decay          : terms of the formula, such as earlier responses, that get the weights d, d^2, d^3...
     classes        : the size of a mixture, whose formulas use `class`; the best of `starts` runs from `seed` is kept
     start          : starting values by term
+    method         : cml, jml, gibbs, pql, pql2, mql, gee or lmm in place of mml; see docs/estimators.md
+    reml           : restricted estimation of the variances, for lmm, pql, pql2 and mql
+    correlation    : the working correlation of gee
+    chains         : of gibbs, each of which keeps `draws` after a `warmup`; they start from `seed`
+    variance_prior : of gibbs: the degrees of freedom and sum of squares of an inverse chi-square; by default a half-t
     engine         : where the passes run; threads by default
     """
     spec = Specification(
@@ -111,6 +124,13 @@ def fit(
         starts=starts,
         seed=seed,
         start=dict(start or {}),
+        method=method,
+        reml=reml,
+        correlation=correlation,
+        chains=chains,
+        draws=draws,
+        warmup=warmup,
+        variance_prior=variance_prior,
         max_passes=max_passes,
     )
     id = id or (layout.id if layout else spec.person_column())

@@ -55,6 +55,7 @@ def _test(first: Named, second: Named, strict: bool, nested: bool) -> dict[str, 
             raise InputError(reason)
         return {"note": reason}
     (name, small), (other, large) = sorted([first, second], key=lambda model: model[1].n_parameters)
+    assert small.deviance is not None and large.deviance is not None
     df, chisq = large.n_parameters - small.n_parameters, small.deviance - large.deviance
     if not df:
         return {"note": f"Not nested: {name} and {other} have equally many parameters."}
@@ -72,6 +73,12 @@ def _unconverged(model: Named) -> str | None:
 
 def _incomparable(first: Named, second: Named) -> str | None:
     (name, one), (other, two) = first, second
+    for label, fit in (first, second):
+        if fit.specification.reml or fit.specification.method not in ("mml", "cml", "lmm"):
+            by = "REML" if fit.specification.reml else f"'{fit.specification.method}'"
+            return f"{label} was fitted by {by}, which gives no likelihood-ratio test. Use wald() on the larger fit."
+    if one.specification.method != two.specification.method:
+        return f"{name} and {other} maximise different likelihoods. Fit both with the same `method`."
     if one.data_digest != two.data_digest:
         return (
             f"{name} and {other} were fitted to different responses or weights ({one.n_responses:,} and "

@@ -16,6 +16,7 @@ from eirm_core.results.fit import Fit
 
 
 def solution_of(fit: Fit) -> Solution:
+    fit.specification.estimator.require_population("this statistic")
     if fit.solution is None:
         raise DesignError("A fit that was loaded holds no responses to compare it with. Fit the model again.")
     return fit.solution

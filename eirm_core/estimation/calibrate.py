@@ -34,6 +34,10 @@ def calibrate(
     anchors: pl.DataFrame | None = None,
     progress: Callable[[Step], None] | None = None,
 ) -> Fit:
+    if spec.method != "mml":
+        from eirm_core.estimators.estimate import estimate
+
+        return estimate(dataset, spec, engine, anchors)
     # Idle BLAS threads spin for a while after each of the driver's small products, on the cores that the pass needs.
     with ExitStack() as serial:
         serial.enter_context(serial_blas())

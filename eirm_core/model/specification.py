@@ -1,12 +1,13 @@
 """What the user asks for, before any data are seen."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from numbers import Integral
 from typing import Literal, get_args
 
 from eirm_core.data.dataset import MissingRules
 from eirm_core.data.layout import Layout
 from eirm_core.errors import DesignError
+from eirm_core.estimators.methods import METHODS, CorrelationName, Method, MethodName
 from eirm_core.formula.parse import parse
 
 ModelName = Literal["rasch", "2pl", "3pl", "pcm", "rsm", "gpcm", "grm", "sequential", "nominal"]
@@ -64,12 +65,20 @@ class Specification:
     starts: int = 12
     seed: int = 1
     start: dict[str, float] = field(default_factory=dict, hash=False)
+    method: MethodName = "mml"
+    reml: bool = False
+    correlation: CorrelationName = "exchangeable"
+    chains: int = 4
+    draws: int = 1000
+    warmup: int = 500
+    variance_prior: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
-        for name, hint in (("model", ModelName), ("link", LinkName), ("rotation", RotationName)):
+        choices = {"model": ModelName, "link": LinkName, "rotation": RotationName}
+        for name, hint in (choices | {"method": MethodName, "correlation": CorrelationName}).items():
             if (value := getattr(self, name)) not in get_args(hint):
                 raise DesignError(f"There is no {name} '{value}'. Choose from {', '.join(get_args(hint))}.")
-        for name in ("factors", "nodes", "max_passes", "starts"):
+        for name in ("factors", "nodes", "max_passes", "starts", "chains", "draws", "warmup"):
             if (value := getattr(self, name)) is not None and (not isinstance(value, Integral) or value < 1):
                 raise DesignError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
         if self.classes is not None and not (isinstance(self.classes, Integral) and 2 <= self.classes <= 50):
@@ -86,6 +95,21 @@ class Specification:
             )
         if self.slope_prior and (len(self.slope_prior) != 2 or not self.slope_prior[1] > 0):
             raise DesignError("`slope_prior` takes the mean and the positive standard deviation of a normal density.")
+        self._suit_the_method()
+
+    @property
+    def estimator(self) -> Method:
+        return METHODS[self.method]
+
+    def _suit_the_method(self) -> None:
+        for setting in fields(Specification):
+            usual = setting.default if setting.default_factory is MISSING else setting.default_factory()
+            if getattr(self, setting.name) != usual:
+                self.estimator.require(setting.name)
+        if self.variance_prior and (len(self.variance_prior) != 2 or not min(self.variance_prior) > 0):
+            raise DesignError("`variance_prior` takes the degrees of freedom and the sum of squares, both positive.")
+        if self.method == "gibbs" and not (self.draws >= 10 and isinstance(self.seed, Integral) and self.seed >= 0):
+            raise DesignError("Gibbs sampling needs at least 10 `draws`, and a `seed` that is a whole number from 0.")
 
     def person_column(self) -> str:
         """For a user who names none: `id`, or else the formula's only grouping besides `item`."""

@@ -98,6 +98,13 @@ def _parts(fit: Fit) -> Iterator[Part]:
         "Items", _logit(fit), tables=[_filled(fit.items.select("item", "model", "n", pl.exclude("item", "model", "n")))]
     )
     yield Part(
+        "Posterior",
+        "With 95% intervals. R-hat near 1 says that the chains agree. A small p says that an item does not fit.",
+        tables=[fit.posterior, fit.predictive_checks],
+    )
+    if fit.curves.is_empty():
+        return
+    yield Part(
         "The test as a whole",
         f"Information is that of all items together. The fit took {fit.passes} passes; integration: {fit.integration}.",
         charts=[*_maps(fit), figures.information(fit.test_information), figures.convergence(fit.trace)],
@@ -126,6 +133,8 @@ def _effects(fit: Fit) -> Part:
 
 
 def _logit(fit: Fit) -> str:
+    if fit.specification.method == "lmm":
+        return ""
     if "b" in fit.items.columns:
         return "The logit is a(\N{GREEK SMALL LETTER THETA} \N{MINUS SIGN} b), with D = 1, so a larger b is harder."
     return "The logit is the sum of each loading a times its dimension, plus d, so a larger d is easier."

@@ -39,7 +39,7 @@ def assemble(
 ) -> Fit:
     model, spec = solution.model, solution.model.design.spec
     items, curves = ItemTable(solution), Curves(solution, optimum.point)
-    parameters, covariance = _parameters(solution)
+    parameters, covariance = parameter_table(solution)
     item_curves, test_information = curves.of_items()
     trace = pl.DataFrame([asdict(step) for step in steps], schema_overrides={"gap": pl.Float64}).rename(
         {"number": "pass"}
@@ -56,7 +56,7 @@ def assemble(
         passes=len(steps) + bool(model.of_levels),
         integration=_integration(model, optimum),
         integration_error=optimum.integration_error,
-        data_digest=_digest(model),
+        data_digest=data_digest(model),
         notes=notes_on(solution, optimum, uncertainty),
         items=_by_class(solution) if spec.classes else items.frame(),
         parameters=parameters,
@@ -84,7 +84,7 @@ def _by_class(solution: Solution) -> pl.DataFrame:
     return pl.concat(tables, how="diagonal")
 
 
-def _parameters(solution: Solution) -> tuple[pl.DataFrame, np.ndarray]:
+def parameter_table(solution: Solution) -> tuple[pl.DataFrame, np.ndarray]:
     """The weights of the terms as they were estimated, then the variances and covariances."""
     parameters, x = solution.model.parameters, solution.x
     own = np.flatnonzero(~np.isin(parameters.sides, (sides.VARIANCE, sides.MIXING, sides.EFFECT)))
@@ -138,7 +138,7 @@ def _counts_by_item(model: Model) -> dict[str, np.ndarray]:
     return found
 
 
-def _digest(model: Model) -> str:
+def data_digest(model: Model) -> str:
     """Equal for fits to the same responses with the same weights, whatever the model, the layout or the order."""
     by_item = sorted((item, np.trim_zeros(row, "b").tolist()) for item, row in _counts_by_item(model).items())
     spec = model.design.spec

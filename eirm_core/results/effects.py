@@ -21,19 +21,21 @@ def effect_table(solution: Solution, shared: SharedPosterior | None, engine: Eng
             factor = np.zeros((len(block.terms), moments.mean.shape[1]))
             factor[:, start : (start := start + len(block.terms))] = block.factor(solution.x)
             effects = moments.transformed(factor)
-            tables.append(_rows(block.level, labels, block.terms, effects.mean[order], effects.sd[order]))
+            tables.append(effect_rows(block.level, labels, block.terms, effects.mean[order], effects.sd[order]))
     if shared:
         sd = np.zeros(len(solution.x))
         sd[shared.index] = np.sqrt(np.maximum(np.diag(shared.covariance), 0))
         for own, block in solution.model.shared:
             tables.append(
-                _rows(block.level, pl.Series(own.units.labels), block.terms, solution.x[own.index], sd[own.index])
+                effect_rows(block.level, pl.Series(own.units.labels), block.terms, solution.x[own.index], sd[own.index])
             )
     margin = Z_95 * pl.col("se")
     return pl.concat(tables).with_columns(lower=pl.col("estimate") - margin, upper=pl.col("estimate") + margin)
 
 
-def _rows(level: str, units: pl.Series, terms: tuple[str, ...], estimate: np.ndarray, se: np.ndarray) -> pl.DataFrame:
+def effect_rows(
+    level: str, units: pl.Series, terms: tuple[str, ...], estimate: np.ndarray, se: np.ndarray
+) -> pl.DataFrame:
     unit, term = np.indices(estimate.shape).reshape(2, -1)
     columns = [[level] * len(unit), units.gather(unit), pl.Series(terms).gather(term), estimate.ravel(), se.ravel()]
     return pl.DataFrame(dict(zip(SCHEMA, columns, strict=True)), SCHEMA)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit:
     """
-    deviance          : -2 log-likelihood, without any prior
+    deviance          : -2 log-likelihood, without any prior; None for a method that has no likelihood
     n_persons         : those with a response
     n_clusters        : the independent units of a sandwich; None if the errors come from the information alone
     passes            : every sweep over the responses
@@ -34,13 +34,15 @@ class Fit:
     parameters        : term, estimate, se, side; terms add to the logit, as in lme4, so a larger one is easier
     covariance        : of the rows of `parameters`
     effects           : level, unit, term, estimate, se, lower, upper, for schools, random items and the like
+    draws, posterior  : of Gibbs sampling: a column for each term; and its mean, sd, lower, upper, rhat and ess
+    predictive_checks : of Gibbs sampling: item and p, which is small where the model does not fit
     frozen            : what it takes to apply the model to other data
     solution, source  : the model on its data, and those data as they were given; a fit that was loaded has neither
     """
 
     specification: Specification
     id: str
-    deviance: float
+    deviance: float | None
     converged: bool
     n_persons: int
     n_responses: int
@@ -64,16 +66,18 @@ class Fit:
     frozen: "Frozen"
     solution: "Solution | None" = field(default=None)
     source: tuple[Any, Layout] | None = field(default=None)
+    draws: pl.DataFrame = field(default_factory=pl.DataFrame)
+    posterior: pl.DataFrame = field(default_factory=pl.DataFrame)
+    predictive_checks: pl.DataFrame = field(default_factory=pl.DataFrame)
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else "NOT converged"
-        return (
-            f"<Fit: {self.n_persons:,} persons, {self.n_parameters} parameters, deviance {self.deviance:.2f}, {state}>"
-        )
+        figure = f"by {self.specification.method}" if self.deviance is None else f"deviance {self.deviance:.2f}"
+        return f"<Fit: {self.n_persons:,} persons, {self.n_parameters} parameters, {figure}, {state}>"
 
     @property
-    def log_likelihood(self) -> float:
-        return -self.deviance / 2
+    def log_likelihood(self) -> float | None:
+        return None if self.deviance is None else -self.deviance / 2
 
     @property
     def is_weighted(self) -> bool:
@@ -81,12 +85,25 @@ class Fit:
 
     @property
     def aic(self) -> float | None:
-        """None with sampling weights: their deviance is not that of a likelihood."""
-        return None if self.is_weighted else self.deviance + 2 * self.n_parameters
+        """None with sampling weights, JML or REML, whose deviances do not compare models."""
+        return self._criterion(2)
 
     @property
     def bic(self) -> float | None:
-        return None if self.is_weighted else self.deviance + math.log(self.n_persons) * self.n_parameters
+        return self._criterion(math.log(self.n_persons))
+
+    def _criterion(self, penalty: float) -> float | None:
+        if self.deviance is None or self.is_weighted or self.specification.reml or self.specification.method == "jml":
+            return None
+        return self.deviance + penalty * self.n_parameters
+
+    def chains(self) -> dict[str, np.ndarray]:
+        """Each term's draws (n_chains, n_draws), as in arviz.from_dict({"posterior": fit.chains()})."""
+        if self.draws.is_empty():
+            raise InputError("Only a fit by the method 'gibbs' has draws.")
+        n_chains, terms = self.specification.chains, self.draws.drop(".chain", ".draw")
+        # To ArviZ a slash would mean a path.
+        return {term.name.replace("/", "_"): term.to_numpy().reshape(n_chains, -1) for term in terms}
 
     def with_source(self, data: Any, layout: Layout) -> "Fit":
         """Remembers how the data were read, so that new data are read alike, and the data themselves if given."""
@@ -127,6 +144,8 @@ class Fit:
         from eirm_core.analysis.applying import read_for
         from eirm_core.analysis.scores import scores
 
+        if method not in self.specification.estimator.scores:
+            self.specification.estimator.require_population(f"the score '{method}'")
         as_fitted = all(setting is None for setting in (data, items, response, layout))
         new = None if as_fitted else read_for(self, data, items, response, layout)
         return scores(self, method, new, residual, engine or Threads())
@@ -138,6 +157,7 @@ class Fit:
         """
         from eirm_core.analysis.scores import plausible_values
 
+        self.specification.estimator.require_population("a plausible value")
         return plausible_values(self, n, seed, engine or Threads())
 
     def predict(
@@ -163,6 +183,8 @@ class Fit:
         from eirm_core.analysis.applying import read_for
         from eirm_core.analysis.prediction import predict
 
+        if self.specification.method != "gee":
+            self.specification.estimator.require_population("a prediction")
         return predict(self, read_for(self, data, items, response, layout), type, effects)
 
     def simulate(
@@ -182,6 +204,7 @@ class Fit:
         from eirm_core.analysis.applying import read_for
         from eirm_core.analysis.simulation import simulate
 
+        self.specification.estimator.require_population("a simulation")
         return simulate(self, read_for(self, data, items, response, layout), seed, effects)
 
     def wald(self, *hypotheses: "Written") -> pl.DataFrame:

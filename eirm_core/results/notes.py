@@ -15,12 +15,7 @@ def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> 
     model, notes = solution.model, list(uncertainty.faults)
     if not optimum.converged:
         notes.append("The fit did not converge, so do not use the estimates. Simplify the model or raise `max_passes`.")
-    notes += [str(problem) for problem in solution.dataset.problems if problem.severity == "note" and problem.item]
-    notes += [f"Item '{item}' was set aside: {reason}." for item, reason in model.set_aside.items()]
-    if silent := solution.dataset.n_persons - model.n_persons:
-        notes.append(
-            f"{silent:,} of {solution.dataset.n_persons:,} persons answered no calibrated item, and do not count."
-        )
+    notes += notes_on_data(solution)
     notes += unidentified(model) + (_on_classes(solution, optimum, uncertainty) if model.design.spec.classes else [])
     for block, rows in zip(model.covariances, uncertainty.boundary, strict=True):
         for row in np.flatnonzero(rows)[: 1 if block.is_tied else None]:
@@ -34,6 +29,15 @@ def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> 
     if error is not None and rules and error > 0.01:
         kind = "quasi-Monte Carlo integration" if rules.sampled else "the finest rule allowed"
         notes.append(f"With {kind}, the deviance differs by {error:.2f} from that of a finer rule.")
+    return notes
+
+
+def notes_on_data(solution: Solution) -> list[str]:
+    model, dataset = solution.model, solution.dataset
+    notes = [str(problem) for problem in dataset.problems if problem.severity == "note" and problem.item]
+    notes += [f"Item '{item}' was set aside: {reason}." for item, reason in model.set_aside.items()]
+    if silent := dataset.n_persons - model.n_persons:
+        notes.append(f"{silent:,} of {dataset.n_persons:,} persons answered no calibrated item, and do not count.")
     return notes
 
 

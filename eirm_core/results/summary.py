@@ -46,23 +46,35 @@ def _heading(fit: Fit) -> list[str]:
         "" if fit.integration_error is None else f" (deviance within {fit.integration_error:.1g} of a finer rule)"
     )
     shared = {spread.level for spread in fit.frozen.spreads} - {":".join(key) for key in fit.frozen.levels}
+    integration = fit.integration + accuracy + (f"; Laplace over {', '.join(sorted(shared))}" if shared else "")
     facts = {
-        "Formula": spec.formula or f"~ 0 + item + (1 | {fit.id})",
+        "Formula": spec.formula or "~ 0 + item" + f" + (1 | {fit.id})" * (spec.method != "gee"),
         "Slopes": spec.slopes,
         "Guessing": spec.guessing,
-        "Items": ", ".join(f"{n:,} {model}" for model, n in models.items()) + f" ({spec.link})",
+        "Items": ", ".join(f"{n:,} {model}" for model, n in models.items())
+        + f" ({spec.link})" * (spec.method != "lmm"),
         "Group": spec.group,
         "Weights": ", ".join(filter(None, [spec.weight, spec.school_weight])),
-        "Integration": fit.integration + accuracy + (f"; Laplace over {', '.join(sorted(shared))}" if shared else ""),
+        "Integration": integration if spec.method == "mml" else None,
+        "Variances": "restricted maximum likelihood" * spec.reml,
+        "Correlation": spec.correlation * (spec.method == "gee"),
+        "Chains": _chains(fit),
         "Std. errors": _kind_of_errors(fit),
     }
-    title = "Item response model fit by marginal maximum likelihood" + ("" if fit.converged else ": NOT CONVERGED")
+    title = f"Item response model fit by {spec.estimator.title}" + ("" if fit.converged else ": NOT CONVERGED")
     return [title, *(f"{name:>12}: {fact}" for name, fact in facts.items() if fact)]
+
+
+def _chains(fit: Fit) -> str | None:
+    if fit.posterior.is_empty():
+        return None
+    spec, (rhat, ess) = fit.specification, fit.posterior.select(pl.max("rhat"), pl.min("ess")).row(0)
+    return f"{spec.chains} of {spec.draws:,} draws; R-hat at most {rhat:.3f}, effective size at least {ess:,.0f}"
 
 
 def _kind_of_errors(fit: Fit) -> str:
     if fit.n_clusters is None:
-        return "observed information"
+        return fit.specification.estimator.errors
     key = fit.specification.cluster or [*fit.frozen.levels, [fit.id]][0]
     return f"sandwich over {fit.n_clusters:,} units of {':'.join(key)}; p from t({cluster_df(fit)})"
 

@@ -31,7 +31,8 @@ def calibrate_into(
     fixed = read_table(anchors) if anchors else None
     fit = calibrate(dataset, specification, engine=engine, anchors=fixed, progress=progress).with_source(None, layout)
     fit.save(folder)
-    write_csv(fit.scores("eap", engine=engine), folder / SCORES)
+    if kinds := specification.estimator.scores:
+        write_csv(fit.scores(kinds[0], engine=engine), folder / SCORES)
     return fit
 
 

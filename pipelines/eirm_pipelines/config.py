@@ -66,6 +66,10 @@ class Cycle:
             raise ConfigurationError(
                 f"The publication names the model '{self.publication.model}'. List it in 'models'."
             )
+        if self.publication and self.published_model.method != "mml":
+            raise ConfigurationError(f"The model '{self.published_model.name}' is published, so it needs method mml.")
+        for model in self.models if self.engine == "spark" else ():
+            model.estimator.refuse_spark()
 
     @property
     def published_model(self) -> Model:

@@ -12,7 +12,7 @@ from eirm_core.engine import Engine, Threads
 from eirm_core.model.specification import Specification
 from eirm_jobs.calibrate import SCORES, calibrate_into
 from eirm_jobs.datasets import partitioned_for, stored_dataset
-from eirm_jobs.engines import EngineName, SparkOptions, open_engine
+from eirm_jobs.engines import EngineName, SparkOptions, choose_engine, open_engine
 from eirm_jobs.publish import draft_for, publish_files, require_replaceable
 from eirm_jobs.report import CHECKS, REPORT, write_report
 from eirm_pipelines import terminal
@@ -29,11 +29,13 @@ def fit_and_publish(
     spark: SparkOptions,
     out: Path,
 ) -> None:
+    if model.method != "mml" and (engine_name == "spark" or choose_engine(engine_name, spark) == "spark"):
+        model.estimator.refuse_spark()
     inputs = list(filter(None, (data, items, anchors)))
     require_replaceable(["fit.json", "items.csv", "parameters.csv", SCORES, REPORT], out, inputs)
     terminal.announce_compiling()
     with draft_for(out) as draft, open_engine(engine_name, spark, draft.parent / "spark.log") as engine:
-        read = partial(_read, data, items, engine, draft.parent / "datasets")
+        read = partial(read_for, data, items, engine, draft.parent / "datasets")
         with terminal.activity("Reading and checking"):
             findings = check(read(layout), layout=layout, engine=engine, models=[model], anchored=bool(anchors))
             dataset = partitioned_for(model, findings.passed(), layout, read)
@@ -47,7 +49,7 @@ def fit_and_publish(
         raise NotConverged.of([model.model])
 
 
-def _read(data: str, items: str | None, engine: Engine, scratch: Path, layout: Layout) -> Dataset:
+def read_for(data: str, items: str | None, engine: Engine, scratch: Path, layout: Layout) -> Dataset:
     """Executors read their own partitions from files; threads need no files."""
     if isinstance(engine, Threads):
         return examine(data, items, layout)

@@ -62,9 +62,10 @@ def _describe(name: str, fit: "Fit") -> str:
     notes = list(fit.notes[:MOST_NOTES])
     if len(fit.notes) > MOST_NOTES:
         notes.append(f"The report has {len(fit.notes) - MOST_NOTES} more notes.")
+    figure = f"by {fit.specification.method}" if fit.deviance is None else f"deviance {fit.deviance:,.2f}"
     headline = (
         f"{name}: {fit.n_persons:,} persons, {fit.n_parameters:,} parameters, "
-        f"deviance {fit.deviance:,.2f}; {outcome} in {fit.passes} passes"
+        f"{figure}; {outcome} in {fit.passes} passes"
     )
     return "\n  ".join([headline, *notes])
 

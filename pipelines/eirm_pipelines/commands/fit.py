@@ -7,6 +7,8 @@ from typer import Argument, Option
 
 # The specification's own list would bring Polars into `eirm --help`.
 Model = Literal["rasch", "2pl", "3pl", "pcm", "rsm", "gpcm", "grm", "sequential", "nominal"]
+Method = Literal["mml", "cml", "jml", "gibbs", "pql", "pql2", "mql", "gee", "lmm"]
+Correlation = Literal["exchangeable", "unstructured", "independence"]
 
 
 def fit(
@@ -50,6 +52,15 @@ def fit(
     classes: Annotated[int | None, Option(min=2, help="The number of latent classes.")] = None,
     starts: Annotated[int, Option(min=1, help="Of a mixture.")] = 12,
     seed: Annotated[int, Option(help="Of whatever is drawn at random.")] = 1,
+    method: Annotated[
+        Method, Option(case_sensitive=False, metavar="NAME", help="mml, cml, jml, gibbs, pql, pql2, mql, gee or lmm.")
+    ] = "mml",
+    reml: Annotated[bool, Option("--reml", help="Restricted estimation, for lmm, pql, pql2 and mql.")] = False,
+    correlation: Annotated[Correlation, Option(help="The working correlation of gee.")] = "exchangeable",
+    chains: Annotated[int, Option(min=1, help="Of gibbs.")] = 4,
+    draws: Annotated[int, Option(min=1, help="That each chain keeps.")] = 1000,
+    warmup: Annotated[int, Option(min=1, help="Draws that each chain drops first.")] = 500,
+    variance_prior: Annotated[tuple[float, float] | None, Option(help="Of gibbs: df and sum of squares.")] = None,
     max_passes: Annotated[int, Option(min=1)] = 500,
     engine: Annotated[
         Literal["auto", "local", "spark"], Option(help="auto is Spark only on a named cluster.")
@@ -88,6 +99,13 @@ def fit(
         starts=starts,
         seed=seed,
         max_passes=max_passes,
+        method=method,
+        reml=reml,
+        correlation=correlation,
+        chains=chains,
+        draws=draws,
+        warmup=warmup,
+        variance_prior=variance_prior,
     )
     layout = specification.layout(
         id or specification.person_column(), Layout(labels=tuple(label or ()), sheet=sheet, encoding=encoding)

@@ -1,0 +1,1 @@
+"""Estimators that do not maximise the marginal likelihood. They share its data, its design and its `Fit`."""

@@ -1,0 +1,150 @@
+"""Conditional and joint maximum likelihood. Both see a person only through the cells taken and the sum score."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from eirm_core.errors import DesignError, listed
+from eirm_core.estimators import score_kernels
+from eirm_core.estimators.assemble import assemble
+from eirm_core.estimators.problem import Problem
+from eirm_core.model import register as sides
+from eirm_core.model.families import Adjacent, Sequential
+from eirm_core.model.scale import least_squares
+from eirm_core.results.fit import Fit
+
+MAX_STEPS = 5_000
+TOLERANCE = 1e-7  # logits
+LONGEST_STEP = 3.0
+UNINFORMED = 1e-9  # information, as a share of what the responses could give at most
+
+
+class Likelihood:
+    """In the weights of the cells' terms. Persons with the lowest or highest possible sum carry no information."""
+
+    def __init__(self, problem: Problem, own: np.ndarray) -> None:
+        cells, parameters = problem.model.cells, problem.model.parameters
+        self.kernel = score_kernels.conditional if problem.spec.method == "cml" else score_kernels.joint
+        self.first = cells.first_predictor
+        places = parameters.positions.coefficients[:, 0, 0]
+        self.logits, self.logit_offset = parameters.matrix[places][:, own], parameters.offset[places]
+        summing = sparse.block_diag([np.tri(n) for n in np.diff(self.first)], "csr")
+        self.matrix, self.offset = sparse.csr_array(summing @ self.logits), summing @ self.logit_offset
+        total = np.bincount(problem.person, problem.score)
+        most = np.bincount(problem.person, np.diff(self.first)[problem.cell])
+        self.n_lowest, self.n_highest = (int(((total == end) & (most > 0)).sum()) for end in (0, most))
+        used = ((total > 0) & (total < most))[problem.person]
+        self.n_responses = int(used.sum())
+        scored = used & (problem.score > 0)
+        self.observed = np.bincount((self.first[problem.cell] + problem.score - 1)[scored], minlength=len(places))
+        persons = pl.DataFrame({"person": problem.person, "cell": problem.cell, "score": problem.score}).filter(used)
+        persons = persons.group_by("person").agg(pl.col("cell").sort(), pl.col("score").sum()).sort("person")
+        self.booklets = persons.group_by("cell", maintain_order=True).agg("score").drop_nulls()
+        self.size = self.matrix.power(2).T @ np.bincount(problem.cell)[cells.of_predictor]
+
+    def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log-likelihood, its gradient and the information."""
+        log_weight = self.matrix @ x + self.offset
+        value, expected, lower = self.observed @ log_weight, np.zeros(len(log_weight)), np.zeros(2 * log_weight.shape)
+        n_steps = np.diff(self.first)
+        for taken, totals in self.booklets.iter_rows():
+            cells = np.array(taken)
+            n_with_total = np.bincount(totals, minlength=n_steps[cells].sum() + 1).astype(float)
+            value -= self.kernel(cells, n_with_total, self.first, log_weight, expected, lower)
+        information = self.matrix.T @ (self.matrix.T @ (lower + np.tril(lower, -1).T)).T
+        return value, self.matrix.T @ (self.observed - expected), information
+
+
+def estimate(problem: Problem) -> Fit:
+    _require_sufficient_sums(problem)
+    model, method = problem.model, problem.spec.method
+    own = np.flatnonzero(np.isin(model.parameters.sides, (sides.ITEM, sides.PERSON_BY_ITEM)))
+    likelihood = Likelihood(problem, own)
+    if likelihood.booklets.is_empty():
+        raise DesignError(f"Every person has the lowest or highest possible sum, so '{method}' has nothing to go on.")
+    x, basis = _origin(problem, likelihood, model.start[own])
+    point, passes, converged = likelihood(x), 1, False
+    while True:
+        covariance = _inverse(point[2], basis, likelihood.size, [model.parameters.names[k] for k in own])
+        step = covariance @ point[1]
+        length = np.abs(likelihood.logits @ step).max()
+        if (converged := length < TOLERANCE) or passes >= problem.spec.max_passes:
+            break
+        step *= min(1, LONGEST_STEP / length)
+        while (trial := likelihood(x + step))[0] < point[0] - 1e-10 * abs(point[0]):
+            step, passes = step / 2, passes + 1
+        x, point, passes = x + step, trial, passes + 1
+    full = model.start * np.equal(model.parameters.sides, sides.VARIANCE)
+    full[own] = x
+    notes = _notes(problem, likelihood, is_centred=basis.shape[1] < len(own))
+    fit = assemble(
+        problem, full, covariance, own, converged=converged, passes=passes, deviance=-2 * point[0], notes=notes
+    )
+    if method == "jml":
+        n_persons = fit.n_persons - likelihood.n_lowest - likelihood.n_highest
+        fit = replace(fit, n_persons=n_persons, n_responses=likelihood.n_responses)
+    return replace(fit, n_parameters=basis.shape[1])
+
+
+def _require_sufficient_sums(problem: Problem) -> None:
+    model, design, refusal = problem.model, problem.model.design, problem.spec.estimator.refusal
+    for item, name, family in zip(problem.item_names, design.models.names, design.models.families, strict=True):
+        if type(family) is not (Adjacent if family.n_categories > 2 else Sequential):
+            raise refusal(f"item '{item}', which follows the {name} and not the rasch, pcm or rsm")
+    slopes = model.parameters.values(model.start).coefficients[:, 0, 1:]
+    if slopes.shape[1] > 1 or model.of_levels or model.shared or len(design.persons.strata) > 1:
+        raise refusal(f"random effects other than (1 | {problem.dataset.id})")
+    if not np.allclose(slopes, 1):
+        raise refusal("slopes other than 1")
+    if design.trait:
+        raise refusal(f"{design.trait[0].term.label}, a predictor of persons, which their own parameters absorb")
+    if design.on_items.n_covariates:
+        raise refusal("a continuous person-by-item predictor")
+    if model.cells.n_predictors > MAX_STEPS:
+        raise refusal(f"{model.cells.n_predictors:,} steps of items; the limit is {MAX_STEPS:,}")
+
+
+def _origin(problem: Problem, likelihood: Likelihood, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A start and the directions in which it may move. Where all logits can shift alike, the mean difficulty is 0."""
+    shift = least_squares(likelihood.logits, np.ones(len(likelihood.offset)))
+    if not np.allclose(likelihood.logits @ shift, 1):
+        return x, np.eye(len(x))
+    on_items = problem.model.design.on_items
+    counts = np.bincount(problem.cell)[on_items.cells.of_predictor]
+    share = (
+        counts / np.bincount(on_items.item_of_predictor, counts)[on_items.item_of_predictor] / len(problem.item_names)
+    )
+    mean, pivot = likelihood.logits.T @ share, int(np.argmax(np.abs(shift)))
+    # Each parameter but the pivot moves together with the shift that keeps the mean.
+    basis = np.delete(np.eye(len(x)) - np.outer(shift, mean), pivot, 1)
+    return x - shift * (mean @ x + share @ likelihood.logit_offset), basis
+
+
+def _inverse(information: np.ndarray, basis: np.ndarray, size: np.ndarray, names: list[str]) -> np.ndarray:
+    basis = basis / np.sqrt(size @ basis**2)
+    values, axes = np.linalg.eigh(basis.T @ information @ basis)
+    axes = basis @ axes
+    if len(values) and values[0] < UNINFORMED:
+        moved = np.abs(axes[:, 0] - np.median(axes[:, 0])) if len(names) > 2 else np.abs(axes[:, 0])
+        culprits = [name for name, share in zip(names, moved / moved.max(), strict=True) if share > 0.5]
+        raise DesignError(
+            f"Given the sum scores, {listed(culprits)} cannot be estimated: no chain of persons with mixed scores "
+            "links them to the other items both ways. Drop or anchor those items, or use the method 'mml'."
+        )
+    return axes / values @ axes.T
+
+
+def _notes(problem: Problem, likelihood: Likelihood, is_centred: bool) -> list[str]:
+    notes = ["The scale is placed so that the items' mean difficulty is 0."] * is_centred
+    if likelihood.n_lowest or likelihood.n_highest:
+        fate = "They say nothing about the items."
+        if problem.spec.method == "jml":
+            fate = "They have no finite ability and are left out; scores('wle') gives them a score."
+        notes.append(
+            f"{likelihood.n_lowest:,} persons have the lowest possible sum and {likelihood.n_highest:,} the highest. {fate}"
+        )
+    if problem.spec.method == "jml":
+        notes.append("Joint estimates are too spread out, by about 1 part in the test's length, and are not corrected.")
+    return notes

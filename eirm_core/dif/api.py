@@ -92,7 +92,8 @@ def scan_dataset(dataset: Dataset, references: Mapping[str, str | None], request
 
 def scan_cycles(datasets: Mapping[str, Dataset], reference: str, request: Request, engine: Engine) -> Dif:
     dataset, groups, notes = stacked(datasets, reference)
-    found = scan(dataset, groups, request, engine)
+    # Each cycle keeps its own clusters whole, and a code that recurs in another cycle is another cluster.
+    found = scan(replace(dataset, cluster=request.spec.cluster), groups, request, engine)
     return replace(found, notes=[*notes, *found.notes])
 
 

@@ -18,14 +18,36 @@ Columns = dict[str, np.ndarray]
 NAMES = ("mh_n", "mh_alpha", "mh_delta", "mh_se", "mh_chi2", "smd", "smd_effect", "design_effect")
 
 
+class Table:
+    """One family's strata under some anchors. The weights of each comparison sum to its persons."""
+
+    def __init__(self, strata: Strata, anchors: np.ndarray, engine: Engine) -> None:
+        self.strata, self.anchors, self.engine = strata, anchors, engine
+        weights, self.persons = strata.tabulate(anchors, engine)
+        self.scale = (self.persons.sum((1, 2)) / (weights.sum((1, 2, 3)) + 1e-300))[:, None]
+        self.weights = weights * self.scale[..., None, None]
+        self.mantel = Mantel(self.weights, self.persons, strata.totals)
+
+    def design_effect(self, of_trend: bool = False) -> np.ndarray:
+        """What weights and clusters multiply the variance of a group's gap by, or of its trend with the score."""
+        strata, mantel = self.strata, self.mantel
+        if not (strata.sample.spec.weight or strata.sample.spec.cluster):
+            return np.ones(self.anchors.shape)
+        influence = mantel.influence(strata.item)
+        if of_trend:
+            middle = strata.totals(mantel.row_variance * strata.score) / (strata.totals(mantel.row_variance) + 1e-300)
+            influence *= (strata.score - middle[:, strata.item])[..., None, None]
+        return strata.spread(self.anchors, influence, self.engine) * self.scale**2 / mantel.simple_spread(influence)
+
+
 @dataclass(frozen=True)
 class Observed:
-    """`tables` are kept for the regressions: those of each family of groups, with weights that sum to its persons."""
+    """`tables` are kept for the regressions."""
 
     columns: Columns
     grade: np.ndarray
     flagged: np.ndarray
-    tables: list[tuple[np.ndarray, np.ndarray]]
+    tables: list[Table]
 
 
 class ObservedScan:
@@ -52,15 +74,8 @@ class ObservedScan:
         rules, tables = self.rules, []
         found = {name: np.full(anchors.shape, np.nan) for name in NAMES}
         for focal, strata in self.families:
-            table, persons = strata.tabulate(anchors[focal], self.engine)
-            scale = (persons.sum((1, 2)) / (table.sum((1, 2, 3)) + 1e-300))[:, None]
-            tables.append((table * scale[..., None, None], persons))
-            mantel = Mantel(*tables[-1], strata.totals)
-            design_effect = np.ones(anchors[focal].shape)
-            if self.sample.spec.weight or self.sample.spec.cluster:
-                influence = mantel.influence(strata.item)
-                spread = strata.spread(anchors[focal], influence, self.engine)
-                design_effect = spread * scale**2 / mantel.simple_spread(influence)
+            tables.append(table := Table(strata, anchors[focal], self.engine))
+            mantel, design_effect = table.mantel, table.design_effect()
             for name, values in self._statistics(mantel, design_effect, focal).items():
                 found[name][focal] = values
         p = found["mh_p"] = p_value(found["mh_chi2"], 1, self.sample.pair_clusters)
@@ -93,15 +108,17 @@ class ObservedScan:
 
     def _regressions(self, observed: Observed) -> Columns:
         found = np.full((3, *observed.grade.shape), np.nan)
-        for (focal, strata), (table, persons) in zip(self.families, observed.tables, strict=True):
+        for (focal, strata), table in zip(self.families, observed.tables, strict=True):
             for k, number in enumerate(focal):
-                found[:, number] = np.vstack(Regressions(strata, table[k : k + 1], persons[k : k + 1]).compare())
-        design_effect = np.where(self.binary, observed.columns["design_effect"], np.nan)
-        uniform, product = found[:2] / design_effect
-        clusters = self.sample.pair_clusters
+                regressions = Regressions(strata, table.weights[k : k + 1], table.persons[k : k + 1])
+                found[:, number] = np.vstack(regressions.compare())
+            found[1, focal] /= table.design_effect(of_trend=True)
+        design_effect = observed.columns["design_effect"]
+        uniform, product, gain = np.where(self.binary & ~np.isnan(design_effect), found, np.nan)
+        uniform, clusters = uniform / design_effect, self.sample.pair_clusters
         return {
             "logistic_p": p_value(uniform + product, 2, clusters),
             "logistic_p_uniform": p_value(uniform, 1, clusters),
             "logistic_p_nonuniform": p_value(product, 1, clusters),
-            "logistic_r2": np.where(np.isnan(design_effect), np.nan, found[2]),
+            "logistic_r2": gain,
         }

@@ -163,7 +163,7 @@ class _Scan:
         columns = {"group": self.labels, "is_reference": np.arange(len(self.labels)) == 0, "n": self.groups.sizes}
         groups = pl.DataFrame(columns | {"reason": pl.Series(reasons, dtype=pl.String)} | figures, nan_to_null=True)
         counts = table.group_by("group").agg(
-            n_flagged=pl.col("flagged").sum(),
+            n_flagged=pl.when(pl.col("flagged").count() > 0).then(pl.col("flagged").sum()),
             n_not_estimable=pl.col("flagged").null_count(),
             n_anchors=pl.col("anchor").sum(),
         )
@@ -205,7 +205,8 @@ class _Scan:
                 )
             elif purified.ending == "cap" and purified.rounds:
                 notes.append(f"Purification of the {method} had not settled after {purified.rounds} rounds.")
-        share = self.modelled.found.flagged.sum(1) / np.maximum(self.sample.testable.sum(1), 1)
+        flagged = self.modelled.found.flagged | self.observed.found.flagged
+        share = flagged.sum(1) / np.maximum(self.sample.testable.sum(1), 1)
         if (share > 0.5).any():
             notes.append(
                 f"Most items are flagged for {', '.join(self.labels[1:].filter(share > 0.5))}. Which are at fault "

@@ -9,6 +9,7 @@ import polars as pl
 from eirm_core.data import storage
 from eirm_core.data.dataset import Dataset
 from eirm_core.data.layout import Layout
+from eirm_core.data.problems import raise_errors
 from eirm_core.data.stored import is_dataset, reopen
 from eirm_core.data.tables import write_csv
 from eirm_core.diagnostics.dependence import q3
@@ -23,6 +24,8 @@ from eirm_core.dif.scan import Request
 from eirm_core.engine import Engine
 from eirm_core.errors import InputError
 from eirm_core.estimation.calibrate import calibrate
+from eirm_core.model.grouping import cluster_to_keep_whole
+from eirm_core.model.specification import Specification
 
 ITEM_FIT, Q3, PERSON_FIT = "item-fit.csv", "q3.csv", "person-fit.csv"
 SINCE_FIRST, SINCE_LAST = "since the first cycle", "since the last cycle"
@@ -40,19 +43,26 @@ def drift_since(
     request = replace(request, anchors=(), explain=None)
     for label, name in zip((SINCE_FIRST, SINCE_LAST), dict.fromkeys(names[:1] + names[-1:]), strict=False):
         try:
-            if not is_dataset(earlier[name]):
-                raise InputError(f"Its dataset is no longer in {storage.display(earlier[name])}. Run that cycle again.")
-            old = reopen(earlier[name], request.spec.layout(dataset.id, Layout()))
+            old = _reopened(earlier[name], request.spec)
             found = scan_cycles({name: old, cycle: dataset}, name, request, engine)
         except InputError as error:
             notes.append(f"{DRIFT}: not estimable against {name}. {error}")
             continue
         # A name that stays the same from cycle to cycle lets these flags have a history.
         renamed = pl.col("group").replace(cycle, label)
-        tables = (table.with_columns(renamed) for table in (found.table, found.groups, found.curves))
-        table, groups, curves = tables
+        table, groups, curves = (part.with_columns(renamed) for part in (found.table, found.groups, found.curves))
         scans.append(replace(found, table=table, groups=groups, curves=curves))
     return scans, notes
+
+
+def _reopened(folder: str, spec: Specification) -> Dataset:
+    if not is_dataset(folder):
+        raise InputError(f"Its dataset is no longer in {storage.display(folder)}. Run that cycle again.")
+    dataset = reopen(folder, Layout(weights=(spec.weight,) if spec.weight else ()))
+    raise_errors(dataset.problems)
+    if cluster_to_keep_whole(dataset, spec):
+        raise InputError("It was run with other clusters. Run that cycle again with these.")
+    return dataset
 
 
 def write_fit_statistics(folder: Path, dataset: Dataset, request: Request, engine: Engine) -> None:

@@ -22,3 +22,12 @@ models:
   - name: sport-context
     model: 2pl
     formula: ~ 0 + item + gender + as.numeric(gender == "boy" & context == "sport") + (1 | student)
+
+# Every item is tested in every group, and against the earlier cycles of this programme.
+dif:
+  groups: [gender, language]
+  references: {gender: girl, language: majority}
+  cluster: school
+  explain: ~ context
+  alerts:
+    - when: new

@@ -8,9 +8,9 @@ const curves = new Map(records(data.curves).map((curve) => [pairKey(curve), curv
 const STATUSES = ["new", "persistent", "unverified", "resolved"];
 const DELTA = 2.35;
 const HARDER = [190, 50, 35], EASIER = [31, 106, 165];
-// `value` is positive where the group finds the item harder; `full` is the size that gets the deepest colour.
+// An SMD of 0.4 is about a logit. `value` is positive where the group finds the item harder; `full` is the size that gets the deepest colour.
 const MEASURES = {
-  "Model": { value: (row) => row.effect, full: 1, unit: "logit" },
+  "Model": { value: (row) => row.effect, full: 1 },
   "Mantel-Haenszel": {
     value: (row) => (row.mh_delta !== null ? -row.mh_delta / DELTA : row.smd_effect !== null ? -row.smd_effect / 0.4 : null),
     full: 1,
@@ -25,13 +25,14 @@ function build(element, attributes, children) {
     if (name.startsWith("on")) element[name] = value;
     else element.setAttribute(name, value);
   }
-  element.append(...children.flat(2).filter((child) => child !== null && child !== false));
+  element.append(...children.flat(Infinity).filter((child) => child !== null && child !== false));
   return element;
 }
 const h = (tag, attributes, ...children) => build(document.createElement(tag), attributes, children);
 const s = (tag, attributes, ...children) => build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const fill = (id, ...children) => document.getElementById(id).replaceChildren(...children.flat().filter(Boolean));
 const unique = (values) => [...new Set(values)];
+const words = (value) => value ?? "–";
 const whole = (value) => (value === null ? "–" : value.toLocaleString("en"));
 const number = (value, digits = 2) => (value === null ? "–" : (+value.toFixed(digits)).toFixed(digits).replace("-", "−"));
 const chance = (p) => (p !== null && p < 0.001 ? "< 0.001" : number(p, 3));
@@ -47,7 +48,7 @@ function choice(id, names, current, choose) {
 function table(rows, columns, rowAttributes = () => ({})) {
   const body = h("tbody", {});
   const show = (sorted) => {
-    const cells = (row) => columns.map((c) => h("td", { class: c.format ? "" : "words" }, (c.cell ?? c.format ?? String)(c.value(row) ?? (c.format ? null : "–"), row)));
+    const cells = (row) => columns.map((c) => h("td", { class: c.format ? "" : "words" }, (c.cell ?? c.format ?? words)(c.value(row))));
     body.replaceChildren(...sorted.map((row) => h("tr", rowAttributes(row), cells(row))));
   };
   const headers = columns.map((column) => {
@@ -84,7 +85,7 @@ function drawFacts(rows) {
     ["Flagged", `${whole(count((row) => row.flagged))} of ${whole(count((row) => row.flagged !== null))}`],
     ...statuses.filter(([status, n]) => n || status !== "unverified").map(([status, n]) => [status[0].toUpperCase() + status.slice(1), whole(n)]),
     ["Not estimable", whole(count((row) => row.flagged === null && row.class))],
-    ...ungrouped.map((group) => [`Persons without ${group.variable}`, whole(group.n)]),
+    ...ungrouped.map((group) => [`No ${group.variable} given`, whole(group.n)]),
   ];
   fill("facts", facts.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 }
@@ -99,7 +100,8 @@ function verdict(row) {
   if (row.flagged === null) return `Not estimable: ${row.reason}.`;
   const size = row.effect === null ? "" : ` ${number(Math.abs(row.effect))} logits ${row.effect > 0 ? "harder" : "easier"} than for ${row.reference} (SE ${number(row.se)}).`;
   const crossing = /^[BC]/.test(row.nonuniform_class) ? " The difference changes with ability." : "";
-  return `${row.flagged ? "Flagged" : "Not flagged"}, class ${row.class}.${size}${crossing}`;
+  const by = { model: " by the model only", mantel_haenszel: " by Mantel-Haenszel only" }[row.flagged_by] ?? "";
+  return `${row.flagged ? `Flagged${by}` : "Not flagged"}, class ${row.class}.${size}${crossing}`;
 }
 
 function drawMap(rows) {
@@ -119,12 +121,12 @@ function drawMap(rows) {
   const line = (group) => h("tr", {}, h("th", { title: `against ${group.reference}` }, `${group.variable}: `, h("b", {}, group.group)), items.map((item) => cell(group, item)));
   const head = h("tr", {}, h("th", {}), items.map((item) => h("th", {}, h("span", {}, item))));
   const lines = unique(rows.map((row) => key(row.variable, row.group))).map((own) => line(groups.get(own)));
-  fill("map", h("table", {}, h("thead", {}, head), h("tbody", {}, lines)));
-  const swatch = (share, text) => [h("i", { style: shade(share) }), text];
+  fill("map", h("table", { style: `--roomy: ${180 + 26 * items.length}px` }, h("thead", {}, head), h("tbody", {}, lines)));
+  const swatch = (share, text) => h("span", {}, h("i", { style: shade(share) }), text);
   const colours = measure.unsigned
-    ? swatch(1, `misfit of ${measure.full}`)
-    : [...swatch(1, "1 logit harder for the group"), ...swatch(-1, "1 logit easier")];
-  fill("legend", "B and C mark flags: moderate and large.", colours, h("i", { class: "unknown" }), "not estimable");
+    ? [swatch(1, `misfit of ${measure.full}`)]
+    : [swatch(1, "1 logit harder for the group"), swatch(-1, "1 logit easier")];
+  fill("legend", "B and C mark flags: moderate and large.", colours, h("span", {}, h("i", { class: "unknown" }), "not estimable"));
 }
 
 function drawFlags(flags) {
@@ -155,7 +157,7 @@ function plot([left, right], [bottom, top], xTicks, yTicks, marks) {
 function historyChart(chosen) {
   const names = data.cycles.map((cycle) => cycle.name);
   const own = pairs.filter((row) => pairKey(row) === pairKey(chosen) && row.effect !== null);
-  if (!own.length) return null;
+  if (!own.length || names.length === 1) return null;
   const small = state.cycle.rules.delta[0] / DELTA, end = names.length - 0.5;
   const reach = Math.ceil(Math.max(1, ...own.map((row) => Math.abs(row.effect) + 1.96 * row.se)) * 5) / 5;
   const at = (row, errors = 0) => [names.indexOf(row.cycle), row.effect + 1.96 * errors * row.se];
@@ -190,7 +192,7 @@ function curveChart(row) {
 function drawDetail() {
   const row = rowsNow().find((own) => pairKey(own) === state.chosen);
   if (!row) return fill("detail");
-  const matched = row.mh_delta !== null ? `Δ ${number(row.mh_delta)}` : `SMD ${number(row.smd_effect)} SD`;
+  const matched = row.mh_delta !== null ? `Δ\u00a0${number(row.mh_delta)}` : `SMD ${number(row.smd_effect)} SD`;
   const figures = [
     `${whole(row.n)} responses`,
     row.effect !== null && `model: q ${chance(row.q)}, ${number(row.score_effect)} score points`,

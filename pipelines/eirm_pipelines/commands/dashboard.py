@@ -11,7 +11,7 @@ def dashboard(
     port: Annotated[int, Option(min=1, max=65535, help="If it is taken, a free one is chosen.")] = 5000,
     browser: Annotated[bool, Option(help="Open the page in a browser.")] = True,
 ) -> None:
-    """Open the tracked runs in MLflow."""
+    """Open the DIF dashboard in MLflow, or the tracked runs if there is none."""
     import webbrowser
 
     from eirm_pipelines.config import read_cycle

@@ -3,7 +3,9 @@
 import json
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from os.path import dirname
 from pathlib import Path
 
 from prefect import task
@@ -11,6 +13,7 @@ from prefect.cache_policies import NO_CACHE
 
 from eirm_core.data import storage
 from eirm_core.data.dataset import Dataset
+from eirm_core.data.layout import Layout
 from eirm_core.data.stored import StoredPartition, is_dataset
 from eirm_core.data.tables import write_csv
 from eirm_core.dif.api import scan_dataset
@@ -21,6 +24,7 @@ from eirm_core.dif.scan import Request
 from eirm_core.engine import Engine
 from eirm_core.plots.dif import dif_page
 from eirm_jobs import dif as jobs
+from eirm_jobs.datasets import partitioned_for
 from eirm_pipelines import terminal
 from eirm_pipelines.config import Cycle, folder_name
 from eirm_pipelines.dif import alerts, records
@@ -44,7 +48,17 @@ class Monitored:
 
 
 @task(name="dif", cache_policy=NO_CACHE, persist_result=False)
-def monitor(cycle: Cycle, settings: Monitoring, dataset: Dataset, engine: Engine, run: Run, draft: Path) -> Monitored:
+def monitor(
+    cycle: Cycle,
+    dataset: Dataset,
+    layout: Layout,
+    read: Callable[[Layout], Dataset],
+    engine: Engine,
+    run: Run,
+    draft: Path,
+) -> Monitored:
+    settings = cycle.dif
+    assert settings
     known = records.read_records(run.client, run.experiment)
     order = records.in_order([*known, cycle.cycle])
     earlier = {name: known[name] for name in order[: order.index(cycle.cycle)]}
@@ -55,6 +69,7 @@ def monitor(cycle: Cycle, settings: Monitoring, dataset: Dataset, engine: Engine
         settings.explain,
         settings.likelihood_ratio,
     )
+    dataset = partitioned_for(request.spec, dataset, layout, read)
     references = _references(settings, earlier, dataset)
     with terminal.activity("Scanning for DIF"):
         scan = scan_dataset(dataset, references, request, engine)
@@ -72,9 +87,7 @@ def monitor(cycle: Cycle, settings: Monitoring, dataset: Dataset, engine: Engine
     scans = {name: scan if name == cycle.cycle else known[name].scan for name in order}
     figures = summary(scans, cycle.cycle)
     fired = alerts.fired(settings.alerts, figures)
-    partition = dataset.partitions[0]
-    assert isinstance(partition, StoredPartition)
-    known[cycle.cycle] = Record(scan, storage.display(partition.folder), list(map(str, fired)))
+    known[cycle.cycle] = Record(scan, _folder(dataset), list(map(str, fired)))
     write_csv(history(scans).drop_nulls("status").select(FLAG_COLUMNS), draft / FOLDER / FLAGS)
     page = dif_page(f"{cycle.programme}: DIF monitoring", scans, {name: known[name].alerts for name in order})
     (draft / PAGE).write_text(page, "utf-8")
@@ -97,9 +110,16 @@ def _references(settings: Monitoring, earlier: dict[str, Record], dataset: Datas
     return {variable: settings.references.get(variable) or inherited(variable) for variable in settings.groups}
 
 
+def _folder(dataset: Dataset) -> str:
+    """A stored dataset keeps its partitions one folder down."""
+    partition = dataset.partitions[0]
+    assert isinstance(partition, StoredPartition)
+    return dirname(storage.display(partition.folder))  # noqa: PTH120 (it may be a URI)
+
+
 def _located(cycle: Cycle, recorded: str) -> str:
     """The store may have moved since, and the record has none of the options that its URI may need."""
-    here = storage.join(cycle.dataset_store, recorded.replace("\\", "/").rstrip("/").rpartition("/")[2])
+    here = storage.join(cycle.dataset_store, Path(recorded).name)
     return here if is_dataset(here) else recorded
 
 
@@ -109,7 +129,7 @@ def conclude(cycle: Cycle, run: Run, results: Path, monitored: Monitored) -> Non
     counts = ", ".join(
         f"{figures[name]:.0f} {name.replace('_', ' ')}" for name in ("flagged", "new", "resolved", "not_estimable")
     )
-    print(f"DIF: {counts}. See {results / PAGE}", *record.alerts, sep="\n")
+    print(f"DIF: {counts}. See {results / PAGE}", *record.scan.notes, *record.alerts, sep="\n  ")
     _track(run, results, monitored)
     context = {"programme": cycle.programme, "cycle": cycle.cycle, "run": run.id, "figures": figures}
     for found in monitored.fired:

@@ -78,9 +78,7 @@ def _as_given(fit: Fit, solution: Solution, table: pl.DataFrame) -> pl.DataFrame
 
 
 def _integrating_for(method: str, solution: Solution) -> Solution:
-    """A perfect score's posterior has the prior's own tail, so it needs a wider grid than the deviance does."""
     accuracy = copy(solution.accuracy)
-    accuracy.reach = accuracy.reach + np.sqrt(np.diagonal(solution.values.covariances, axis1=1, axis2=2)).max(0)
     if method == "map":
         accuracy.nodes = 1  # the one node stands at the mode
     return replace(solution, accuracy=accuracy)

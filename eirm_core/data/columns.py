@@ -48,7 +48,7 @@ def convert(frame: pl.DataFrame, seen: Survey, text: Collection[str] = ()) -> pl
         column = frame.get_column(name, default=None)
         column = pl.Series(name).extend_constant(None, frame.height) if column is None else column
         columns.append(_as_key(column, forms) if name in text else _as_type(column, _natural_type(forms)))
-    return pl.DataFrame(columns or None, height=frame.height)
+    return pl.DataFrame(dict(zip(seen, columns, strict=True)) or None, height=frame.height)
 
 
 def as_text(column: pl.Series) -> pl.Series:

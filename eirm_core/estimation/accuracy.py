@@ -56,13 +56,19 @@ class Rules:
 
 
 class Accuracy:
-    """`fineness` rises when a finer rule disagrees; `reach` is how far prior means lay from their stratum's."""
+    """
+    fineness  : rises when a finer rule disagrees
+    reach     : how far the prior means lay from their stratum's
+    confirmed : the rules that a finer one has borne out, to within `error` of deviance
+    """
 
     def __init__(self, model: Model) -> None:
         self.model, self.nodes = model, model.design.spec.nodes
         self.n_dimensions = model.parameters.positions.n_dimensions
         self.fineness = 0
         self.reach = np.full((2, self.n_dimensions), 2.0 * bool(model.parameters.positions.regression.size))
+        self.confirmed: Rules | None = None
+        self.error: float | None = None
         self._grid: Grid | None = None
         if (self.nodes is not None and not 1 <= self.nodes**self.n_dimensions <= 50 * MAX_ADAPTIVE_NODES) or (
             self.nodes or 0

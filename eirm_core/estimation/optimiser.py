@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from eirm_core.estimation.accuracy import Rules
 from eirm_core.estimation.grid import Grid
 from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective, Point
@@ -46,13 +45,11 @@ class Optimiser:
     """`shrinkage` (n_parameters,) are precisions of normal priors around zero, for effects not yet integrated."""
 
     def __init__(self, objective: Objective, shrinkage: np.ndarray | None = None) -> None:
-        self.objective, self.shrinkage = objective, shrinkage
+        self.objective, self.accuracy, self.shrinkage = objective, objective.accuracy, shrinkage
         self.history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MEMORY)
         self.observed: Solver | None = None
         self.gaps: list[float] = []
         self.first_step = len(objective.steps)
-        self.confirmed: Rules | None = None
-        self.integration_error: float | None = None
 
     def maximise(self, start: np.ndarray | Point, roughly: float = 0.0) -> Optimum:
         """`roughly` is a gap at which to stop, without the information."""
@@ -64,18 +61,18 @@ class Optimiser:
             if gap < CONFIRM_AT and not self._is_confirmed(point):
                 point = self._evaluate(point.x)
             elif gap < roughly:
-                return Optimum(point, True, self.integration_error)
+                return Optimum(point, True, self.accuracy.error)
             elif point.information.size and gap < GAP:
-                return Optimum(self._polished(point, step), True, self.integration_error)
+                return Optimum(self._polished(point, step), True, self.accuracy.error)
             elif gap < GAP / 10 or self._is_slow(point):
-                point = self._inform(point)
+                point = self.inform(point)
             elif moved := self._search(point, step):
                 point = self._adopt(moved) if moved.information.size else moved
             elif point.information.size:
                 break
             else:
-                point = self._inform(point)
-        return Optimum(point if point.information.size else self._inform(point), False, self.integration_error)
+                point = self.inform(point)
+        return Optimum(point if point.information.size else self.inform(point), False, self.accuracy.error)
 
     def _evaluate(self, x: np.ndarray, need: Need = Need.CURVATURE) -> Point:
         point = self.objective.evaluate(x, need, "step" if need == Need.CURVATURE else "information")
@@ -127,8 +124,12 @@ class Optimiser:
                 if step @ change > 1e-3 * slope:
                     self.history.append((step, change))
                 return trial
-            if trial.rules != point.rules:
+            if trial.rules != point.rules and gain > -10:
                 point = self._evaluate(point.x)
+            if attempt == 0 and self.history and gain < -slope:  # the updates mislead, so fall back on EM
+                self.history.clear()
+                step = shortened(self.objective.model.parameters, point.x, self._direction(point))
+                continue
             step = step * np.clip(slope / (2 * (slope - min(gain, 0))), 0.1, 0.5)
         return None
 
@@ -136,7 +137,7 @@ class Optimiser:
         """If the gap goes on falling as it has, the next pass may as well bring the information."""
         recent = self.gaps[-3:]
         rate = (recent[-1] / recent[0]) ** 0.5 if len(recent) == 3 else 1e-3 if point.information.size else 1
-        return point.rules == self.confirmed and recent[-1] * rate < GAP / 2
+        return point.rules == self.accuracy.confirmed and recent[-1] * rate < GAP / 2
 
     def _is_slow(self, point: Point) -> bool:
         """Whether the observed information would repay its cost. Off the grid, each difference costs a pass."""
@@ -145,11 +146,11 @@ class Optimiser:
             patience = 4 if self.observed else 8
         else:
             of_population = np.isin(self.objective.model.parameters.sides, (PERSON, VARIANCE))
-            patience = 10 + (len(point.x) // 2 if self.objective.accuracy.nodes else of_population.sum())
+            patience = 10 + (len(point.x) // 2 if self.accuracy.nodes else of_population.sum())
         patience *= 1 + (self.gaps[-1] > 10)  # far from the top it tells little
         return len(self.gaps) > patience and self.gaps[-1] > max(self.gaps[-4] / 100, 30 * GAP)
 
-    def _inform(self, point: Point) -> Point:
+    def inform(self, point: Point) -> Point:
         return self._adopt(self._evaluate(point.x, Need.INFORMATION))
 
     def _adopt(self, point: Point) -> Point:
@@ -163,15 +164,15 @@ class Optimiser:
 
     def _is_confirmed(self, point: Point) -> bool:
         assert point.rules is not None
-        accuracy = self.objective.accuracy
-        if point.rules == self.confirmed or not (finer := accuracy.confirming(point.rules)):
+        accuracy = self.accuracy
+        if point.rules == accuracy.confirmed or not (finer := accuracy.confirming(point.rules)):
             return True
         check = self.objective.evaluate(point.x, Need.VALUE, "finer rule", finer)
-        self.integration_error = 2 * abs(check.log_likelihood - point.log_likelihood)
-        if self.integration_error > point.rules.tolerance and accuracy.refine(point.rules):
+        accuracy.error = 2 * abs(check.log_likelihood - point.log_likelihood)
+        if accuracy.error > point.rules.tolerance and accuracy.refine(point.rules):
             self.gaps.clear()
             return False
-        self.confirmed = point.rules
+        accuracy.confirmed = point.rules
         return True
 
 

@@ -24,20 +24,24 @@ def maximise_mixture(objective: Objective) -> Optimum:
     # Slopes keep their start, since a negative one would mirror its class.
     varies = np.isin(model.parameters.sides, (sides.VARIANCE, sides.SLOPE), invert=True)
     varies &= [CLASS in name for name in model.parameters.names]
-    random, climbs = np.random.default_rng(spec.seed), []
+    random, peaks = np.random.default_rng(spec.seed), []
     for number in range(spec.starts):
         spread = (0.5, 1.0, 2.0)[number % 3] * bool(number or not spec.start)
-        optimiser, start = Optimiser(objective), model.start + varies * random.normal(0, spread, len(varies))
-        climbs.append((optimiser.maximise(start, roughly=ROUGHLY), optimiser))
-    best, optimiser = max(climbs, key=lambda climb: climb[0].point.value)
-    for roughly in (ROUGHLY, 0.0):  # classes of nearly one size may change places late
-        best = best if roughly else optimiser.maximise(best.point)
-        if (np.diff(order := _by_size(model, best)) < 0).any():
-            other = Optimiser(objective)
-            found = other.maximise(_reordered(model, best.point.x, order), roughly)
-            if (np.diff(_by_size(model, found)) > 0).all() and _is_as_good(found, best, roughly):
-                best, optimiser = found, other
-    return replace(best, n_reached=sum(_is_as_good(found, best, ROUGHLY) for found, _ in climbs))
+        start = model.start + varies * random.normal(0, spread, len(varies))
+        peaks.append(Optimiser(objective).maximise(start, roughly=ROUGHLY))
+    best = _in_order(objective, max(peaks, key=lambda peak: peak.point.value), ROUGHLY)
+    optimiser = Optimiser(objective)
+    best = _in_order(objective, optimiser.maximise(optimiser.inform(best.point)), 0.0)  # near-equals may change places
+    return replace(best, n_reached=sum(_is_as_good(peak, best, ROUGHLY) for peak in peaks))
+
+
+def _in_order(objective: Objective, best: Optimum, roughly: float) -> Optimum:
+    if (np.diff(order := _by_size(objective.model, best)) > 0).all():
+        return best
+    found = Optimiser(objective).maximise(_reordered(objective.model, best.point.x, order), roughly)
+    return (
+        found if (np.diff(_by_size(objective.model, found)) > 0).all() and _is_as_good(found, best, roughly) else best
+    )
 
 
 def _by_size(model: Model, optimum: Optimum) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A model at its estimates, and what the responses then say about each person and each school."""
 
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -79,7 +80,10 @@ class Solution:
 
     def integration(self) -> tuple[Values, Integrand, tuple[Adaptive, ...]]:
         """The values, the rule over persons and those over nested levels, for a sweep at the estimates."""
-        rules = self.accuracy.rules(self.values, self.accuracy.test_information(self.values))
+        accuracy = copy(self.accuracy)
+        # A perfect score's posterior has the prior's own tail, so it needs a wider grid than the deviance does.
+        accuracy.reach = accuracy.reach + np.sqrt(np.diagonal(self.values.covariances, axis1=1, axis2=2)).max(0)
+        rules = accuracy.rules(self.values, accuracy.test_information(self.values))
         return self.values, rules.integrand(self.model, self.values), rules.levels
 
 

@@ -1,10 +1,11 @@
 """Where per-person work runs. The likelihood is written against `Engine`; threads and Spark implement it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import cache
-from typing import Protocol, TypeVar
+from functools import cache, reduce
+from operator import add
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -12,6 +13,8 @@ from threadpoolctl import ThreadpoolController
 Arrays = dict[str, np.ndarray]
 Piece = TypeVar("Piece")
 Result = TypeVar("Result")
+
+IDLE_BYTES = 2**29  # of arrays that threads keep from sweeps over other sources
 
 
 class Source(Protocol):
@@ -32,6 +35,30 @@ class Engine(Protocol):
     def sweep(self, task: Callable[[Arrays], Result], sources: Sequence[Source]) -> Iterator[Result]:
         """Like `map`, on arrays that are built at first use and kept for later sweeps."""
 
+    def total(self, task: Callable[[Arrays], Result], sources: Sequence[Source]) -> Result:
+        """The sum of a sweep's results, to the same last bit on every engine."""
+
+
+class Subtotal(NamedTuple):
+    start: int
+    size: int
+    value: Any
+
+
+def paired(subtotals: Iterable[Subtotal]) -> list[Subtotal]:
+    """Adds neighbours along one fixed binary tree, so the rounding is the same however the work was shared out."""
+    stack: list[Subtotal] = []
+    for right in subtotals:
+        while stack and stack[-1].size == right.size and stack[-1].start % (2 * right.size) == 0:
+            left = stack.pop()
+            right = Subtotal(left.start, 2 * left.size, left.value + right.value)
+        stack.append(right)
+    return stack
+
+
+def grand_total(subtotals: Iterable[Subtotal]) -> Any:
+    return reduce(add, (subtotal.value for subtotal in paired(subtotals)))
+
 
 class Threads:
     """Runs in this process. Kernels and BLAS release the interpreter lock."""
@@ -47,7 +74,19 @@ class Threads:
             yield from (self._pool.map if len(pieces) > 1 else map)(task, pieces)
 
     def sweep(self, task: Callable[[Arrays], Result], sources: Sequence[Source]) -> Iterator[Result]:
+        self._evict({source.key for source in sources})
         return self.map(lambda source: task(self._arrays(source)), sources)
+
+    def total(self, task: Callable[[Arrays], Result], sources: Sequence[Source]) -> Result:
+        return grand_total(Subtotal(position, 1, one) for position, one in enumerate(self.sweep(task, sources)))
+
+    def _evict(self, in_use: set[str]) -> None:
+        idle = 0
+        for key, arrays in reversed(list(self._built.items())):
+            if key not in in_use:
+                idle += sum(array.nbytes for array in arrays.values())
+                if idle > IDLE_BYTES:
+                    self._built.pop(key, None)
 
     def _arrays(self, source: Source) -> Arrays:
         if source.key not in self._built:

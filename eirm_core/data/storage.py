@@ -115,6 +115,17 @@ def write_bytes(uri: Uri, content: bytes | memoryview) -> None:
         file.write(content)
 
 
+def copy_in(file: Path, uri: Uri) -> None:
+    """A piece at a time, for files that are too large to hold."""
+    if path := local_path(uri):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, path)
+        return
+    system, name = filesystem(uri)
+    with file.open("rb") as source, system.open_output_stream(name, compression=None) as target:
+        shutil.copyfileobj(source, target, 1 << 23)
+
+
 def remove_folder(uri: Uri) -> None:
     if path := local_path(uri):
         shutil.rmtree(path, ignore_errors=True)

@@ -67,7 +67,8 @@ class StoredPartition:
         content = storage.read_bytes(uri)
         if hashlib.sha256(content).hexdigest() != self.digests[which]:
             message = "The file is not as it was written: it is cut short or changed."
-            raise refusal("damaged dataset", storage.display(uri), message, "Ingest the data again.")
+            remedy = "Delete the dataset's folder, two above this file's. Ingest the data again."
+            raise refusal("damaged dataset", storage.display(uri), message, remedy)
         stored = pl.read_parquet_schema(io.BytesIO(content))
         return pl.read_parquet(io.BytesIO(content), columns=[name for name in stored if name in columns])
 

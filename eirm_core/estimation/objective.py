@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 
 import numpy as np
 from scipy import sparse
@@ -128,7 +126,7 @@ class Objective:
         return self._by_differences(point, np.array(point.unresolved)) if point.unresolved else point
 
     def _sweep(self, task: Sweep, rules: Rules, purpose: str) -> Sums:
-        sums = reduce(add, self.engine.sweep(task, self.model.sources))
+        sums = self.engine.total(task, self.model.sources)
         if task.need >= Need.CURVATURE and np.isfinite(sums.reach).all():
             self.accuracy.reach = sums.reach
         self.steps.append(Step(len(self.steps) + 1, purpose, -2 * sums.log_likelihood, self.gap, rules.persons.n_nodes))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from eirm_core.data import storage
 from eirm_core.data.dataset import Dataset
 from eirm_core.data.items import RULE_COLUMNS
 from eirm_core.data.layout import Layout, Thresholds, Trailing
@@ -103,6 +104,8 @@ class Frozen:
         """Keeps a layout's codes. Its decisions are already written into `items`, and its files are that year's."""
         labels, cluster = layout.labels or self.layout.labels, self.layout.cluster
         lasting = replace(layout, labels=labels, cluster=cluster, decisions=(), background=(), fields=None, sheet=None)
+        if (trailing := layout.trailing) and trailing.order:  # a URI may carry credentials
+            lasting = replace(lasting, trailing=replace(trailing, order=storage.display(trailing.order)))
         return replace(self, layout=replace(lasting, encoding=None))
 
     def to_json(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from eirm_core.estimation.calibrate import Step, calibrate
 from eirm_core.model.specification import Specification
 from eirm_core.results.files import load_fit
 from eirm_core.results.fit import Fit
+from eirm_jobs.checkpoints import Checkpointed
 from eirm_jobs.reuse import COMPLETE, Steps
 
 SCORES = "scores.csv"
@@ -48,9 +49,18 @@ def calibrate_once(
     progress: Callable[[Step], None] | None = None,
 ) -> Fit:
     """Like `calibrate_into`, unless an earlier run fitted the same. The fit comes back without its data."""
+
+    def fit_into(place: str) -> None:
+        checkpoints = storage.join(steps.checkpoints or steps.root, f"{Path(place).name}-passes")
+        resuming = Checkpointed(engine, checkpoints)
+        calibrate_into(Path(place), dataset, layout, specification, resuming, anchors, progress)
+        storage.remove_folder(checkpoints)
+        if resuming.n_resumed:
+            steps.reused.append(f"{resuming.n_resumed} passes of {name}")
+
     kept = steps.once(
         f"calibrate {name}",
         (dataset, layout, specification, anchors and storage.content_hash([anchors])),
-        lambda place: calibrate_into(Path(place), dataset, layout, specification, engine, anchors, progress),
+        fit_into,
     )
     return load_fit(shutil.copytree(kept, folder, ignore=shutil.ignore_patterns(COMPLETE)))

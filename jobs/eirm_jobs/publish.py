@@ -1,15 +1,20 @@
 """Results are written to a draft folder, and appear in their place only when they are complete."""
 
+import errno
 import filecmp
 import json
+import secrets
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 
+from eirm_core.data import storage
 from eirm_core.errors import InputError
 
 MANIFEST = ".eirm-files"
+SUCCESS = "_SUCCESS"
 
 
 @contextmanager
@@ -20,6 +25,8 @@ def draft_for(destination: Path) -> Iterator[Path]:
     try:
         scratch = tempfile.TemporaryDirectory(dir=nearest, prefix=".eirm-draft-")
     except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise
         raise InputError(f"Results cannot be written in {nearest}: {error.strerror}. Choose another folder.") from None
     with scratch:
         draft = Path(scratch.name, "results")
@@ -40,6 +47,16 @@ def publish_run(draft: Path, runs: Path) -> Path:
         except OSError:
             if not folder.exists():  # Otherwise a simultaneous run took this number.
                 raise
+
+
+def upload_run(results: Path, runs: str) -> str:
+    """Copies a run to a folder that no other machine can choose. Object stores cannot rename, so `SUCCESS` is last."""
+    folder = storage.join(runs, f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}")
+    names = _files(results)
+    for name in names:
+        storage.copy_in(results / name, storage.join(folder, name))
+    storage.write_bytes(storage.join(folder, SUCCESS), json.dumps(names).encode())
+    return folder
 
 
 def publish_files(draft: Path, folder: Path, inputs: Collection[str] = ()) -> None:

@@ -20,6 +20,7 @@ class Steps:
     root: str
     engine: str
     reused: list[str] = field(default_factory=list)
+    checkpoints: str | None = None
 
     def once(
         self, step: str, inputs: tuple[object, ...], make: Callable[[str], object], root: str | None = None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from eirm_core.errors import InputError
+from eirm_jobs.faults import Unavailable
 from eirm_pipelines.commands.bank import bank
 from eirm_pipelines.commands.check import check
 from eirm_pipelines.commands.compare import compare
@@ -15,9 +16,11 @@ from eirm_pipelines.commands.dif import dif
 from eirm_pipelines.commands.fit import fit
 from eirm_pipelines.commands.init import init
 from eirm_pipelines.commands.run import run
+from eirm_pipelines.commands.schedule import schedule
 from eirm_pipelines.commands.score import score
 from eirm_pipelines.commands.simulate import simulate
 from eirm_pipelines.errors import AlertRaised, GatesFailed, NotConverged
+from eirm_pipelines.faults import explained
 
 app = typer.Typer(
     help="Calibrate large-scale tests with explanatory item response models.",
@@ -25,16 +28,20 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (run, fit, dif, check, init, score, compare, simulate, dashboard):
+for command in (run, schedule, fit, dif, check, init, score, compare, simulate, dashboard):
     app.command()(command)
 app.add_typer(bank, name="bank")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits with 2 for a mistake in the input and 3 for a fit that did not converge or a gate or alert that failed."""
+    """Exits with 2 for a mistake in the input, 3 for a fit, gate or alert that failed, and 4 for an outage."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts and servers are cleared away.
     try:
-        app(arguments, prog_name="eirm")
+        with explained():
+            app(arguments, prog_name="eirm")
+    except Unavailable as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(4)
     except (InputError, NotConverged, GatesFailed, AlertRaised) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 3)

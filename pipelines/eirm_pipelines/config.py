@@ -18,6 +18,7 @@ from eirm_pipelines.errors import ConfigurationError
 from eirm_pipelines.settings_file import read_settings
 
 Kind = Literal["calibration", "multilevel", "DIF"]
+STORES = ("work", "datasets", "checkpoints", "archive")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +52,8 @@ class Cycle:
     spark: SparkOptions = field(default_factory=SparkOptions)
     work: str = "eirm-work"
     datasets: str | None = None
+    checkpoints: str | None = None
+    archive: str | None = None
 
     def __post_init__(self) -> None:
         if not self.responses:
@@ -129,15 +132,16 @@ def read_cycle(path: Path) -> Cycle:
     """Paths in the file are relative to the file."""
     cycle = read_settings(path, Cycle)
     if not storage.local_path(cycle.work):
-        raise ConfigurationError(f"{path}: 'work' must be a folder on this machine. Only 'datasets' may be a URI.")
+        raise ConfigurationError(
+            f"{path}: 'work' must be a folder on this machine. Give URIs as 'datasets' and 'archive'."
+        )
 
     def locate(place: str) -> str:
         local = storage.local_path(place)
         return str(path.absolute().parent / local) if local else place
 
-    return replace(
-        cycle.with_inputs(locate), work=locate(cycle.work), datasets=cycle.datasets and locate(cycle.datasets)
-    )
+    stores = {name: locate(place) for name in STORES if (place := getattr(cycle, name))}
+    return replace(cycle.with_inputs(locate), **stores)  # type: ignore[arg-type]
 
 
 def require_inputs(cycle: Cycle, path: Path) -> None:

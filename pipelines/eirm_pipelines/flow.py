@@ -9,9 +9,9 @@ from pathlib import Path
 
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
-from prefect.runtime import flow_run
 
 from eirm_core.checks.check import Findings, check
+from eirm_core.data import storage
 from eirm_core.data.dataset import Dataset
 from eirm_core.data.layout import Layout
 from eirm_core.engine import Engine
@@ -21,15 +21,16 @@ from eirm_jobs.calibrate import calibrate_once
 from eirm_jobs.datasets import partitioned_for, stored_dataset
 from eirm_jobs.engines import choose_engine, open_engine
 from eirm_jobs.publication.results import Published
-from eirm_jobs.publish import draft_for, publish_run
+from eirm_jobs.publish import draft_for, publish_run, upload_run
 from eirm_jobs.report import CHECKS, COMPARISON, REPORT, write_report
 from eirm_jobs.reuse import Steps
 from eirm_pipelines import publishing, terminal
 from eirm_pipelines.config import Cycle, Model, folder_name, read_cycle
 from eirm_pipelines.dif import step as dif
 from eirm_pipelines.errors import NotConverged
+from eirm_pipelines.recovery import State, guarded_run
 from eirm_pipelines.store import Store, experiment_page
-from eirm_pipelines.tracking import Run, cycle_run, kind_of
+from eirm_pipelines.tracking import Run, kind_of
 
 SETTINGS = "cycle.json"
 
@@ -42,12 +43,12 @@ def run_cycle(configuration: str) -> str:
     """Returns the folder of the results. They are published before they are tracked, so MLflow cannot lose them."""
     cycle = read_cycle(Path(configuration))
     store = Store(Path(cycle.work))
-    steps = Steps(str(Path(cycle.work, "steps")), choose_engine(cycle.engine, cycle.spark))
-    with cycle_run(store, cycle.programme, cycle.cycle) as run:
-        run.log_tags(engine=steps.engine, flow_run=str(flow_run.id))
+    steps = Steps(str(Path(cycle.work, "steps")), choose_engine(cycle.engine, cycle.spark), [], cycle.checkpoints)
+    with guarded_run(cycle, Path(configuration)) as run:
+        run.log_tags(engine=steps.engine)
         run.log_settings({name: value for name, value in cycle.record().items() if name != "models"})
         terminal.announce_compiling()
-        with draft_for(cycle.results) as draft:
+        with draft_for(State.of(cycle).folder) as draft:
             fits, findings, monitored, published = _calibrate_all(cycle, run, draft, steps)
             report(cycle, draft, fits, findings)
             results = publish_run(draft, cycle.results)
@@ -55,6 +56,8 @@ def run_cycle(configuration: str) -> str:
         if steps.reused:
             print(f"Unchanged, so not repeated: {', '.join(steps.reused)}")
         print(f"Report: {results / REPORT}")
+        if cycle.archive:
+            archive(cycle, cycle.archive, run, results)
         track(cycle, run, results, fits, findings[0].passed())
         page = store.server and experiment_page(store.server, run.experiment)
         print(f"MLflow: {page or shlex.join(['eirm', 'dashboard', configuration])}")
@@ -122,6 +125,14 @@ def report(cycle: Cycle, draft: Path, fits: Mapping[str, Fit], findings: Sequenc
     with terminal.activity("Writing the report"):
         (draft / SETTINGS).write_text(json.dumps(cycle.record(), indent=1, ensure_ascii=False), "utf-8")
         write_report(draft, cycle.title, fits, findings)
+
+
+@step()
+def archive(cycle: Cycle, store: str, run: Run, results: Path) -> None:
+    with terminal.activity("Copying the results to the archive"):
+        copy = upload_run(results, storage.join(store, folder_name(cycle.programme), folder_name(cycle.cycle)))
+    print(f"Archive: {storage.display(copy)}")
+    run.log_tags(archive=storage.display(copy))
 
 
 @step()

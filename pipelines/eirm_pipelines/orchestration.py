@@ -14,15 +14,19 @@ from eirm_pipelines.terminal import activity
 QUIET = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL", "PREFECT_LOGGING_INTERNAL_LEVEL": "CRITICAL"}
 
 
+def has_server() -> bool:
+    for name, value in QUIET.items():  # Prefect reads them when it is imported.
+        os.environ.setdefault(name, value)
+    from prefect.settings import get_current_settings
+
+    return bool(get_current_settings().api.url)
+
+
 @contextmanager
 def prefect_server(work: Path) -> Iterator[None]:
-    for name, value in QUIET.items():
-        os.environ.setdefault(name, value)
     with ExitStack() as stack:
         with activity("Starting Prefect"):
-            from prefect.settings import get_current_settings
-
-            if not get_current_settings().api.url:
+            if not has_server():
                 stack.enter_context(_temporary_server(work.absolute() / "prefect"))
         yield
 

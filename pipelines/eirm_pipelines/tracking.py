@@ -7,7 +7,7 @@ import re
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -72,6 +72,7 @@ def open_client(store: Store) -> MlflowClient:
     logging.getLogger("mlflow").setLevel(logging.ERROR)
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "4")  # half a minute, and not four
     if store.is_own:
         store.work.mkdir(parents=True, exist_ok=True)
     return MlflowClient(store.uri, store.uri)
@@ -103,8 +104,9 @@ def _run(
         yield run
     except BaseException as error:
         # Only the kind of error is recorded, because its message may quote a student's row.
-        run.log_tags(error=type(error).__name__)
-        client.set_terminated(run.id, "FAILED" if isinstance(error, Exception) else "KILLED")
+        with suppress(Exception):  # If MLflow is gone, the next run of the cycle closes this one.
+            run.log_tags(error=type(error).__name__)
+            client.set_terminated(run.id, "FAILED" if isinstance(error, Exception) else "KILLED")
         raise
     client.set_terminated(run.id, ending)
 

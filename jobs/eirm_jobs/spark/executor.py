@@ -17,26 +17,34 @@ OUTCOMES = "position long, outcome binary"
 
 @dataclass(frozen=True)
 class Work:
-    """A task and each Spark task's share of its pieces. They stay pickled until the versions are known to agree."""
+    """A task and each Spark task's share of its pieces. They stay pickled until the versions are known to agree.
+
+    shares : each with its first position; None where nothing is left to do
+    limit  : the bytes of outcomes after which a Spark task leaves the rest of its share undone
+    """
 
     version: str
     task: bytes
-    shares: list[bytes]
+    shares: list[tuple[int, bytes] | None]
+    limit: int
 
     def run(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            for share in batch["id"].to_pylist():
-                for position, outcome in self._outcomes(share):
-                    yield pa.record_batch({"position": [position], "outcome": [pickle.dumps(outcome)]})
+            for share in filter(None, (self.shares[number] for number in batch["id"].to_pylist())):
+                sent = 0
+                for position, outcome in self._outcomes(*share):
+                    content = pickle.dumps(outcome)
+                    yield pa.record_batch({"position": [position], "outcome": [content]})
+                    if (sent := sent + len(content)) > self.limit:
+                        break
         _skip_modules_in_garbage_collection()
 
-    def _outcomes(self, share: int) -> Iterator[tuple[int, object]]:
+    def _outcomes(self, position: int, share: bytes) -> Iterator[tuple[int, object]]:
         """A mistake in the input is an outcome too: raised here, Spark would retry it and bury the message."""
-        position = share
         try:
             _require_version(self.version)
             task = pickle.loads(self.task)
-            for position, piece in pickle.loads(self.shares[share]):
+            for position, piece in pickle.loads(share):
                 with serial_blas():
                     result = task(piece)
                 yield position, result

@@ -1,11 +1,13 @@
 """Starting and stopping a Spark session."""
 
 import os
+import socket
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
@@ -15,12 +17,15 @@ from pyspark.sql import SparkSession
 
 from eirm_core.errors import InputError
 from eirm_jobs.engines import SparkOptions, submitted
+from eirm_jobs.faults import Unavailable
 
 EVERYWHERE = {
     "spark.app.name": "eirm",
     "spark.ui.showConsoleProgress": "false",
     # Each task has one core to itself.
     "spark.executorEnv.POLARS_MAX_THREADS": "1",
+    # A task goes to the executor that has its arrays if that is free, and never waits for it.
+    "spark.locality.wait": "0",
 }
 ONE_MACHINE = {
     "spark.driver.host": "127.0.0.1",
@@ -30,6 +35,7 @@ ONE_MACHINE = {
 }
 # Without a count of attempts, local mode gives up at the first lost worker.
 ALL_CORES = "local[*,4]"
+DEFAULT_PORTS = {"sc": 15002, "spark": 7077}
 
 
 @contextmanager
@@ -39,11 +45,26 @@ def spark_session(options: SparkOptions, log: Path) -> Iterator[SparkSession]:
     if active := SparkSession.getActiveSession():
         yield active
         return
+    _require_listener(options.address or "")
     session = _connect(options) if options.is_connect else _launch(options, log)
     try:
         yield session
     finally:
         session.stop()
+
+
+def _require_listener(address: str) -> None:
+    """Spark would go on knocking for minutes. Of several standalone masters, any one may be down."""
+    parts = urlsplit(address)
+    if parts.scheme in DEFAULT_PORTS and "," not in parts.netloc:
+        try:
+            socket.create_connection((parts.hostname, parts.port or DEFAULT_PORTS[parts.scheme]), timeout=30).close()
+        except ValueError:
+            raise InputError(f"The port of {parts.scheme}://{parts.netloc} is not a number. Correct it.") from None
+        except OSError as error:
+            raise Unavailable(
+                f"Spark does not answer at {parts.scheme}://{parts.netloc} ({error}). Start it, or correct the address."
+            ) from None
 
 
 def _connect(options: SparkOptions) -> SparkSession:

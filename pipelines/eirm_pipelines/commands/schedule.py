@@ -1,0 +1,48 @@
+"""`eirm schedule`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from eirm_core.errors import InputError
+
+
+def schedule(
+    path: Annotated[Path, Argument(help="A cycle's configuration, or a folder in which they arrive.", exists=True)],
+    cron: Annotated[str, Option(help="When to look: minute, hour, day, month and weekday.")] = "0 2 * * *",
+    timezone: Annotated[str, Option(help="Such as Europe/Amsterdam.")] = "UTC",
+    pool: Annotated[str | None, Option(help="Leave the schedule with this Prefect work pool, and exit.")] = None,
+) -> None:
+    """On a schedule, run the cycles whose files have arrived, and skip those that are done."""
+    from eirm_pipelines.config import read_cycle
+    from eirm_pipelines.orchestration import has_server, prefect_server
+
+    _require_times(cron, timezone)
+    path = path.absolute()
+    work = path / "eirm-work" if path.is_dir() else Path(read_cycle(path).work)
+    if pool and not has_server():
+        raise InputError("A work pool needs a Prefect server. Set PREFECT_API_URL, or leave out --pool.")
+    with prefect_server(work):
+        from eirm_pipelines.arrivals import deploy, keep_schedule
+
+        if pool:
+            print(f"Scheduled: {deploy(path, cron, timezone, pool)}")
+        else:
+            keep_schedule(path, cron, timezone)
+
+
+def _require_times(cron: str, timezone: str) -> None:
+    from datetime import datetime
+    from zoneinfo import available_timezones
+
+    from cronsim import CronSim, CronSimError
+
+    if timezone not in available_timezones():
+        raise InputError(f"There is no time zone '{timezone}'. Give a name such as Europe/Amsterdam.")
+    try:
+        if len(cron.split()) != 5:
+            raise CronSimError("It needs five fields")
+        next(CronSim(cron, datetime.now()))
+    except (CronSimError, StopIteration) as error:
+        raise InputError(f"'{cron}' is no cron schedule. {error}. For 02:00 every day, write '0 2 * * *'.") from None

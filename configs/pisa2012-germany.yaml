@@ -19,7 +19,6 @@ publication:
   school: school
   missing: {not_reached: wrong}
   plausible_values:
-    n: 5
     background: [grade, age, programme, ANXMAT, MATHEFF, INTMAT, SCMAT, DISCLIMA]
   tables:
     by: [sex, repeated]

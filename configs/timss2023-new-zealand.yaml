@@ -22,7 +22,10 @@ publication:
     n: 10
     background: [BSDAGE, BSBG03, BSDGEDUP, BSBGHER, BSBGSCM, BSBM19A, BSBM19B, BSBM19C, BSBM19D, BSBM19E, BSBM19F]
   tables:
-    by: [ITSEX, BSBG04]  # sex, and books at home
+    by: [ITSEX, BSBG04]
+    labels:
+      ITSEX: {1: girls, 2: boys}
+      BSBG04: {1: 0-10 books, 2: 11-25 books, 3: 26-100 books, 4: 101-200 books, 5: over 200 books}
     replication: {method: jk2, zone: JKZONE, half: JKREP}
     # The scale is this sample's own, so these are not the international benchmarks.
     levels: {low: 400, intermediate: 475, high: 550, advanced: 625}

@@ -11,9 +11,11 @@ import polars as pl
 from scipy.special import logit
 
 from eirm_core.errors import DesignError
+from eirm_core.formula.parse import parse
 from eirm_core.model import register as sides
 from eirm_core.model.cells import Cells
 from eirm_core.model.item_models import ItemModels
+from eirm_core.model.placement import variables_of
 from eirm_core.model.specification import Specification
 from eirm_core.scoring.curves import Curves
 
@@ -26,10 +28,15 @@ SLOPES, DIFFICULTIES, VALUES = r"^a\d*$", r"^b\d*$", r"^([ab]\d*|c)$"
 
 def parameters_of(fit: "Fit") -> pl.DataFrame:
     """Refuses a fit whose item table does not tell the whole of how items behave."""
+    spec, levels = fit.specification, [level.split(":") for level in fit.effects["level"].unique()]
+    varies = any("item" in names and len(names) > 1 for names in levels) or bool(fit.frozen.response_variables)
     obstacles = {
         "its items load on several dimensions": "b" not in fit.items,
-        "its items differ between persons or responses": sides.PERSON_BY_ITEM in fit.parameters["side"],
-        "it has the probit link": fit.specification.link != "logit",
+        "its items differ between persons or responses": varies or sides.PERSON_BY_ITEM in fit.parameters["side"],
+        "its slopes or guessing differ between persons": bool(_variables(spec) & set(fit.frozen.person_variables)),
+        "it has latent classes": spec.classes,
+        "its responses depend on each other": spec.bundles or spec.decay,
+        "it has the probit link": spec.link != "logit",
     }
     if reasons := [reason for reason, applies in obstacles.items() if applies]:
         raise DesignError(f"This model cannot define a scale, because {reasons[0]}. Use a model without that.")
@@ -91,6 +98,10 @@ def curves_of(table: pl.DataFrame) -> Curves:
         intercepts += [*(-a * b), *guessing]
         slopes += [*a, *np.zeros(len(guessing))]
     return Curves(Cells.of(families, np.arange(table.height)), np.array(intercepts), np.array(slopes))
+
+
+def _variables(spec: Specification) -> set[str]:
+    return {name for text in (spec.slopes, spec.guessing) if text for name in variables_of(parse(text))}
 
 
 def _own_or_common(row: dict[str, Any], letter: str, step: int) -> float | None:

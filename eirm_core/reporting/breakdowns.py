@@ -1,6 +1,6 @@
 """The groups that a table has rows for, and which of them are too small to publish."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -19,9 +19,11 @@ class Breakdown:
     """values: a row for each group, sorted. With several columns, groups are compared on the last within the others."""
 
     values: pl.DataFrame
+    names: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, persons: pl.DataFrame, columns: list[str]) -> "Breakdown":
+    def of(cls, persons: pl.DataFrame, columns: list[str], names: dict[str, dict[str, str]]) -> "Breakdown":
+        """names: for some columns, what to call their codes."""
         if not columns:
             return cls(pl.DataFrame(height=1))
         values = pick(persons, columns).unique().drop_nulls().sort(pl.all())
@@ -29,7 +31,7 @@ class Breakdown:
             raise DesignError(
                 f"'{':'.join(columns)}' makes {values.height:,} groups; the limit is {MOST_GROUPS:,}. Join some."
             )
-        return cls(values)
+        return cls(values, names)
 
     def __len__(self) -> int:
         return self.values.height
@@ -40,7 +42,7 @@ class Breakdown:
 
     @property
     def labels(self) -> list[str]:
-        return _labels(self.values) if self.values.width else [EVERYONE]
+        return _labels(self.values, self.names) if self.values.width else [EVERYONE]
 
     def index(self, persons: pl.DataFrame) -> np.ndarray:
         """-1 for a person who lacks a value."""
@@ -51,7 +53,7 @@ class Breakdown:
 
     @property
     def parent(self) -> "Breakdown":
-        return Breakdown.of(self.values, self.values.columns[:-1])
+        return Breakdown.of(self.values, self.values.columns[:-1], self.names)
 
     def references(self, chosen: dict[str, str], shown: np.ndarray) -> np.ndarray:
         """For each group, the one that its gap is taken from, or -1: the chosen one, or else the first shown."""
@@ -59,10 +61,11 @@ class Breakdown:
         if not self.values.width:
             return reference
         column, family = self.values.columns[-1], self.parent.index(self.values)
-        labels = np.array(_labels(pick(self.values, [column])))
-        if column in chosen and chosen[column] not in labels:
-            raise DesignError(f"The reference '{chosen[column]}' is not a value of '{column}': {listing(set(labels))}.")
-        for group in np.flatnonzero(labels == chosen[column] if column in chosen else shown)[::-1]:
+        labels, wanted = np.array(_labels(pick(self.values, [column]), self.names)), chosen.get(column)
+        wanted = wanted and self.names.get(column, {}).get(wanted, wanted)
+        if wanted and wanted not in labels:
+            raise DesignError(f"The reference '{wanted}' is not a value of '{column}': {listing(np.unique(labels))}.")
+        for group in np.flatnonzero(labels == wanted if wanted else shown)[::-1]:
             reference[family == family[group]] = group
         return np.where(reference == np.arange(len(self)), -1, reference)
 
@@ -82,7 +85,8 @@ def members(index: np.ndarray, n_groups: int) -> list[np.ndarray]:
     return np.split(order, np.searchsorted(index[order], np.arange(n_groups)))[1:]
 
 
-def _labels(values: pl.DataFrame) -> list[str]:
+def _labels(values: pl.DataFrame, names: dict[str, dict[str, str]]) -> list[str]:
     """A code is the same whether a file stores it as 1 or as 1.0."""
     text = values.with_columns(pl.selectors.float().cast(pl.String).str.strip_suffix(".0"))
+    text = text.with_columns(column.cast(pl.String).replace(names.get(column.name, {})) for column in text)
     return joint_key(text, text.columns).to_list()

@@ -27,6 +27,7 @@ ROWS = 16_000
 class Tables:
     """
     by              : columns to break the figures down by; `region:sex` compares the sexes within each region
+    labels          : for a column, the name of each code
     reference       : for a column, the value that gaps are taken from; by default the first
     levels          : each proficiency level's lower bound; `levels_in` gives a domain its own
     fewest_students : smaller groups are suppressed, as are those in fewer than `fewest_schools`
@@ -34,6 +35,7 @@ class Tables:
     """
 
     by: tuple[str, ...] = ()
+    labels: dict[str, dict[str, str]] = field(default_factory=dict)
     reference: dict[str, str] = field(default_factory=dict)
     percentiles: tuple[float, ...] = (10, 25, 50, 75, 90)
     levels: dict[str, float] = field(default_factory=dict)
@@ -48,8 +50,10 @@ class Tables:
             raise DesignError("Percentiles lie between 0 and 100, and each is named once. Check `percentiles`.")
         if any(len(set(levels.values())) < len(levels) for levels in (self.levels, *self.levels_in.values())):
             raise DesignError("Two proficiency levels have the same lower bound. Give each its own.")
-        if unused := [name for name in self.reference if name not in self.columns]:
-            raise DesignError(f"'{unused[0]}' has a reference, but is not listed under `by`. Add it there.")
+        if unused := [name for name in (*self.reference, *self.labels) if name not in self.columns]:
+            raise DesignError(f"'{unused[0]}' has a reference or labels, but is not listed under `by`. Add it there.")
+        if alike := [name for name, own in self.labels.items() if len(set(own.values())) < len(own)]:
+            raise DesignError(f"Two codes of '{alike[0]}' have the same label. To join groups, recode the column.")
 
     @property
     def columns(self) -> list[str]:
@@ -154,7 +158,8 @@ class _Roll:
         self.sample, self.tables = sample, tables
         persons = sample.read([*tables.columns, *sample.school, *filter(None, [sample.weight])] or [sample.id])
         self.breakdowns = [
-            Breakdown.of(persons, term.split(":") if term else []) for term in dict.fromkeys(("", *tables.by))
+            Breakdown.of(persons, term.split(":") if term else [], tables.labels)
+            for term in dict.fromkeys(("", *tables.by))
         ]
         self.groups = [(one.index(persons), one.parent.index(persons)) for one in self.breakdowns]
         self.weight = _weight(persons, sample.weight)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import polars as pl
 
@@ -15,7 +16,7 @@ from eirm_core.model.specification import Specification
 from eirm_core.results.fit import Fit
 from eirm_core.scoring.background import Components, components
 from eirm_core.scoring.plausible import require_count
-from eirm_core.scoring.views import SCHOOL, WEIGHT, Selection, domain_formula, view, with_derived
+from eirm_core.scoring.views import WEIGHT, Selection, domain_formula, view, with_derived
 
 MOST_POPULATIONS = 500
 
@@ -26,7 +27,7 @@ class Conditioning:
     population     : each value of this column gets a regression of its own
     direct         : variables that enter whole; `a:b` is an interaction
     background     : variables that enter through principal components, up to the share `variance`
-    school_effects : whether schools, where they are named, get random effects
+    school_effects : where schools are named: one random effect for all domains, correlated ones for each, or none
     """
 
     n: int = 10
@@ -35,7 +36,7 @@ class Conditioning:
     direct: tuple[str, ...] = ()
     background: tuple[str, ...] = ()
     variance: float = 0.9
-    school_effects: bool = True
+    school_effects: Literal["shared", "each", "none"] = "shared"
 
     def __post_init__(self) -> None:
         require_count(self.n)
@@ -69,7 +70,7 @@ def condition(
     engine: Engine,
 ) -> Iterator[Population]:
     """items: the parameters to hold fixed. The dataset's partitions must keep each school whole."""
-    school = school if settings.school_effects else ()
+    school = () if settings.school_effects == "none" else school
     items = items.with_columns(pl.col("model").replace("rsm", "pcm"))
     for selection in _selections(dataset, settings.population):
         name = selection.value if selection else "all"
@@ -79,7 +80,7 @@ def condition(
             raise DesignError(f"Nobody in the population '{name}' responded to an item. Remove those students.")
         seen = view(dataset, given, weight=weight, school=school, selection=selection)
         found = components(seen, settings.direct, settings.background, settings.variance, missing, engine)
-        formula = domain_formula(given, found.names, [SCHOOL] * bool(school))
+        formula = domain_formula(given, found.names, settings.school_effects if school else "none")
         spec = Specification(formula=formula, weight=WEIGHT if weight else None, missing=missing)
         try:
             fit = calibrate(with_derived(seen, found), spec, engine=engine, anchors=anchor_table(given))

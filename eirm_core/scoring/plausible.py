@@ -14,7 +14,7 @@ from eirm_core.errors import DesignError
 from eirm_core.estimation.batch import batches
 from eirm_core.estimation.grid import Tables
 from eirm_core.estimation.integral import Integrand
-from eirm_core.estimation.nesting import Nesting
+from eirm_core.estimation.nesting import Nesting, fixed_means
 from eirm_core.estimation.nodes import place_nodes
 from eirm_core.estimation.rules import Adaptive
 from eirm_core.estimation.solution import Solution
@@ -48,6 +48,8 @@ class Sampler:
         require_count(n)
         if not solution.model.of_persons:
             raise DesignError("The model has no effect that varies over persons, so there is nothing to draw.")
+        if solution.model.design.spec.classes:
+            raise DesignError("A mixture has no plausible values. Use its EAP scores and class probabilities.")
         values, integrand, levels = solution.integration()
         drawn = _drawn_parameters(solution, n, keyed.keys(seed, "regression", [name]))
         return cls(solution.dataset.id, seed, solution.model.cells, values, drawn, integrand, levels)
@@ -58,10 +60,8 @@ class Sampler:
         keys = keyed.keys(self.seed, "plausible", source.partition.persons([self.id]).to_series().to_list())[shard.row]
         on_grid = isinstance(self.integrand, Tables) and self.values.n_dimensions == 1
         draw = self._by_inversion(shard, keys) if on_grid else self._by_metropolis(shard, keys)
-        effects, n_fixed, theta = self._school_effects(shard, keys), shard.regressors.shape[1], []
-        for number, values in enumerate(self.drawn):
-            prior_mean = values.means[shard.stratum] + shard.regressors @ values.regression[:n_fixed]
-            theta.append(draw(prior_mean + effects(number), number))
+        effects = self._school_effects(shard, keys)
+        theta = [draw(fixed_means(shard, values) + effects(number), number) for number, values in enumerate(self.drawn)]
         return shard.in_partition_order(np.stack(theta, axis=-1))
 
     def _school_effects(self, shard: Shard, keys: np.ndarray) -> Callable[[int], np.ndarray | float]:

@@ -143,12 +143,13 @@ def parts_of(dataset: Dataset) -> list[ViewPartition]:
     return [part for part in dataset.partitions if isinstance(part, ViewPartition)]
 
 
-def domain_formula(items: pl.DataFrame, predictors: Sequence[str] = (), levels: Sequence[str] = ()) -> str:
-    """For a view: the domains are correlated among persons and at each level, and each has its own regression."""
+def domain_formula(items: pl.DataFrame, predictors: Sequence[str] = (), school_effects: str = "none") -> str:
+    """For a view: the domains are correlated, and each has its own regression."""
     several = items["domain"].n_unique() > 1
+    each = "0 + domain" if several else "1"
     regression = [f"trait(({' + '.join(predictors)}){':domain' * several})"] if predictors else []
-    effects = [f"({'0 + domain' if several else 1} | {level})" for level in (ID, *levels)]
-    return " + ".join(["~ 0 + item", *regression, *effects])
+    schools = {"none": [], "shared": [f"(1 | {SCHOOL})"], "each": [f"({each} | {SCHOOL})"]}[school_effects]
+    return " + ".join(["~ 0 + item", *regression, f"({each} | {ID})", *schools])
 
 
 def joint_key(persons: pl.DataFrame, columns: Sequence[str]) -> pl.Series:

@@ -14,21 +14,9 @@ from eirm_core.engine import Engine
 from eirm_core.linking.bank import load_bank
 from eirm_core.model.grouping import is_whole
 from eirm_core.results.fit import Fit
-from eirm_jobs.publication.banking import frozen_scales
+from eirm_jobs.publication import sequence
 from eirm_jobs.publication.context import Context
-from eirm_jobs.publication.linking import link_cycle
-from eirm_jobs.publication.population import draw_values
-from eirm_jobs.publication.results import (
-    BANK,
-    PUBLICATION,
-    REPORT,
-    STUDENTS,
-    TABLES,
-    Published,
-    tabulate_cycle,
-    write_results,
-)
-from eirm_jobs.publication.scores import score_students
+from eirm_jobs.publication.results import BANK, PUBLICATION, REPORT, STUDENTS, TABLES, Published
 from eirm_jobs.reuse import Steps
 from eirm_pipelines import terminal
 from eirm_pipelines.config import Cycle
@@ -65,19 +53,13 @@ def prepare(
 
 
 def publish(context: Context, fit: Fit, draft: Path) -> Published:
-    linked = _step("link", "Linking", link_cycle, context, fit)
-    drawn = _step("plausible values", "Drawing plausible values", draw_values, context, linked.items)
-    scales = frozen_scales(context, drawn.moments)
-    figures = _step("tables", "Making the tables", tabulate_cycle, context, drawn, scales)
-    scored = _step("scores", "Scoring", score_students, context, linked.items, drawn.moments, scales)
-    results = (draft / PUBLICATION, context, fit.converged, linked, drawn, scales, figures, scored)
-    return _step("publish", "Writing the tables and the bank", write_results, *results)
+    return sequence.publish(context, fit, draft / PUBLICATION, _step)
 
 
 def conclude(cycle: Cycle, run: Run, results: Path, published: Published) -> None:
     """Tracks the publication and registers its bank, which is approved only if it passed the gates."""
     print(*_described(published), f"Tables: {results / PUBLICATION / REPORT}", sep="\n")
-    print(_step("register", "Registering the bank", _register, cycle, run, results / PUBLICATION, published))
+    print(_step("register the bank", lambda: _register(cycle, run, results / PUBLICATION, published)))
     if published.failed:
         raise GatesFailed(
             f"The cycle failed these gates: {', '.join(published.failed)}. Do not publish it. "
@@ -85,10 +67,10 @@ def conclude(cycle: Cycle, run: Run, results: Path, published: Published) -> Non
         )
 
 
-def _step(name: str, activity: str, function: Callable[..., Any], *arguments: object) -> Any:
+def _step(name: str, work: Callable[[], Any]) -> Any:
     """Prefect sees no arguments: they hold students' data and engines, which it must neither hash nor store."""
-    with terminal.activity(activity):
-        return task(name=name, cache_policy=NO_CACHE, persist_result=False)(lambda: function(*arguments))()
+    with terminal.activity(name.capitalize()):
+        return task(name=name, cache_policy=NO_CACHE, persist_result=False)(work)()
 
 
 def _register(cycle: Cycle, run: Run, folder: Path, published: Published) -> str:

@@ -78,6 +78,15 @@ def test_figures_equal_those_of_a_plain_loop_over_replicates(method, first_only,
         assert_allclose(found, se, rtol=0.3 if name == "p75" else 1e-7)  # Woodruff's error is the smoother one
 
 
+def test_codes_take_their_labels_and_keep_their_order():
+    labels = {"half": {"0": "second", "1": "first"}}
+    for reference in ("1", "first"):
+        gaps = table_of(sample(), by=("sex:half",), labels=labels, reference={"half": reference}).filter(table="gaps")
+        assert gaps["group", "statistic"].rows() == [
+            (f"{sex}:second", f"mean minus {sex}:first") for sex in ("boy", "girl")
+        ]
+
+
 def test_default_errors_match_the_spread_over_samples_of_schools():
     tables = [table_of(sample(1000, seed), percentiles=(10, 50)) for seed in range(300)]
     estimates, errors = np.array([table["estimate", "sampling_variance"].to_numpy().T for table in tables]).swapaxes(

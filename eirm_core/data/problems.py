@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Literal
 
-from eirm_core.errors import DataError
+from eirm_core.errors import DataError, listed
 
 Severity = Literal["error", "warning", "note"]
 SHOWN = 30
@@ -62,8 +62,7 @@ def collecting(problems: list[Problem]) -> Iterator[None]:
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:
-    quoted = [repr(str(name)) for name in names]
-    return ", ".join(quoted[:limit]) + (f" and {len(quoted) - limit:,} more" if len(quoted) > limit else "")
+    return listed([repr(str(name)) for name in names], limit)
 
 
 def counted(n: int, noun: str) -> str:

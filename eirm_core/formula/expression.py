@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from eirm_core.errors import did_you_mean
 from eirm_core.formula.bases import CONTRAST_LEVEL_LIMITS
 from eirm_core.formula.functions import FUNCTIONS, OPERATORS
 from eirm_core.formula.syntax import Node, read
@@ -138,11 +138,3 @@ def _column(frame: pl.DataFrame, name: str) -> pl.Series:
     if (column := frame.get_column(name, default=None)) is None:
         raise Unsuitable(f"there is no column '{name}'", remedy=did_you_mean(name, frame.columns))
     return column
-
-
-def did_you_mean(name: str, columns: list[str]) -> str:
-    """A sentence that offers the column nearest to a name, or else lists some."""
-    by_folded_name = {column.casefold(): column for column in columns}
-    if nearest := get_close_matches(name.casefold(), by_folded_name, n=1):
-        return f"Did you mean '{by_folded_name[nearest[0]]}'?"
-    return f"The columns are: {', '.join(columns[:20])}{', ...' if len(columns) > 20 else '.'}"

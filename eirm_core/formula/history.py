@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import polars as pl
 
-from eirm_core.errors import DataError
-from eirm_core.formula.expression import did_you_mean
+from eirm_core.errors import DataError, did_you_mean
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, replace
 
 from eirm_core.data.dataset import Dataset
-from eirm_core.errors import FormulaError
-from eirm_core.formula.expression import did_you_mean
+from eirm_core.errors import FormulaError, did_you_mean
 from eirm_core.formula.parse import parse
 from eirm_core.formula.terms import Factor, Formula, RandomTerm, Term
 from eirm_core.model.specification import CLASS, Specification

@@ -3,8 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from eirm_core.errors import DesignError
-from eirm_core.formula.expression import did_you_mean
+from eirm_core.errors import DesignError, did_you_mean
 from eirm_core.model import register as sides
 from eirm_core.model.census import Census
 from eirm_core.model.design import Design

@@ -1,7 +1,6 @@
 """Yen's Q3: the correlation of two items' residuals, which local independence puts at zero."""
 
-from functools import partial, reduce
-from operator import add
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -29,7 +28,7 @@ def q3(fit: Fit, *, engine: Engine | None = None) -> pl.DataFrame:
         raise DesignError(f"Q3 is limited to {MAX_CELLS:,} items or cells, and the model has {len(model.cells):,}.")
     task = partial(_sum, posteriors, ScoreMoments(posteriors.tables))
     by_item = summing(model.design.on_items.item)
-    sums = reduce(add, (engine or Threads()).sweep(task, model.sources))
+    sums = (engine or Threads()).total(task, model.sources)
     products, squares, n = (by_item @ (by_item @ part.T).T for part in sums)
     first, second = np.nonzero(np.triu(n, 1))
     names = model.design.reader.items["item"].cast(pl.String)

@@ -1,8 +1,7 @@
 """Item fit from the expected counts on the grid: infit and outfit, and RMSD and MD in each group."""
 
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -40,7 +39,7 @@ def item_fit(
     solution = solution_of(fit)
     model, posteriors = solution.model, Posteriors.of(solution)
     labels = [label or "all" for label in model.design.persons.strata.labels]
-    sums = reduce(add, (engine or Threads()).sweep(partial(_count, posteriors, len(labels)), model.sources))
+    sums = (engine or Threads()).total(partial(_count, posteriors, len(labels)), model.sources)
     moments, names = ScoreMoments(posteriors.tables), model.design.reader.items["item"].cast(pl.String)
     statistics = partial(_statistics, moments, model.design.on_items.item, names)
     outside = [~pl.col(name).is_between(*mean_square_range) for name in ("infit", "outfit")]

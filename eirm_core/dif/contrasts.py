@@ -79,8 +79,8 @@ class Departures:
             rows[np.ix_(held, held)] = np.linalg.solve(misfit * (item[:, None] == item), misfit)
         else:
             tested[held] = False
-        matrices = (rows @ matrix @ rows.T for matrix in (self.covariance, self.bread))
-        return _contrast(tested, rows @ self.estimate, *matrices, linking @ self.estimate[held])
+        covariance, bread = (rows @ matrix @ rows.T for matrix in (self.covariance, self.bread))
+        return _contrast(tested, rows @ self.estimate, covariance, bread, linking @ self.estimate[held])
 
 
 class Unlinked:

@@ -38,6 +38,8 @@ class Groups:
                 "Name another column, or cut a continuous one into bands."
             )
         reference = max(sizes, key=sizes.__getitem__) if reference is None else reference
+        if values.dtype == pl.Boolean:
+            reference = reference.lower()
         if reference not in sizes:
             known = ", ".join(list(sizes)[:30])
             raise DesignError(f"The reference '{reference}' is not a value of '{variable}': {known}.")

@@ -30,8 +30,8 @@ def history(scans: Mapping[str, Dif]) -> pl.DataFrame:
     return pl.concat(tables, how="diagonal")
 
 
-def summary(scans: Mapping[str, Dif], cycle: str) -> dict[str, float]:
-    """The figures that are charted across cycles, and that alerts watch."""
+def summary(scans: Mapping[str, Dif], cycle: str) -> dict[str, float | None]:
+    """The figures that are charted across cycles, and that alerts watch. Drift that was not tested has none."""
     scan, rows = scans[cycle], history(scans).filter(cycle=cycle)
     flagged, is_drift = pl.col("flagged").fill_null(False), pl.col("variable") == DRIFT
     of_pairs = rows.select(
@@ -47,4 +47,7 @@ def summary(scans: Mapping[str, Dif], cycle: str) -> dict[str, float]:
         largest_test_effect=pl.col("test_effect").abs().max(),
         persons_without_group=pl.col("n").filter(pl.col("group").is_null()).max(),
     )
-    return {name: float(value or 0) for name, value in of_pairs.hstack(of_groups).row(0, named=True).items()}
+    figures: dict[str, float | None] = {
+        name: float(value or 0) for name, value in of_pairs.hstack(of_groups).row(0, named=True).items()
+    }
+    return figures if rows.filter(is_drift)["flagged"].count() else figures | {"drifting_items": None}

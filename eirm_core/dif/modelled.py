@@ -1,5 +1,6 @@
 """The model-based scan: groups have their own distribution of ability, and anchors tie their scales together."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from eirm_core.dif.rules import DELTA_PER_LOGIT, p_value, q_values
 from eirm_core.dif.sample import Sample
 from eirm_core.dif.split import TILT, SplitModel
 from eirm_core.engine import Engine
+from eirm_core.errors import DesignError
 from eirm_core.estimation.calibrate import calibrate
 from eirm_core.results.fit import Fit
 
@@ -27,6 +29,11 @@ def common_fit(sample: Sample, members: np.ndarray, engine: Engine) -> Fit:
     groups = sample.groups.only(members)
     spec = replace(sample.spec, group=groups.variable, reference=groups.labels[0], crossed=sample.spec.cluster)
     return calibrate(regrouped(sample.dataset, groups), spec, engine=engine)
+
+
+def is_usable(fit: Fit) -> bool:
+    """A fit leaves the grid if ability hardly varies in a group, as when its answers are random."""
+    return fit.converged and fit.integration == "grid"
 
 
 class Batch:
@@ -68,24 +75,30 @@ class Modelled:
 
 
 class ModelScan:
-    """`fit` has the same items in all groups. There are no batches if no group can be compared, or a fit failed."""
+    """`fit` has the same items in all groups. A group that cannot be compared, or cannot be fitted, is in no batch."""
 
     def __init__(self, sample: Sample, engine: Engine) -> None:
         self.sample, self.rules, self.engine = sample, sample.rules, engine
         self.focal = np.flatnonzero(sample.testable.any(1))
         self.fit = common_fit(sample, np.append(0, self.focal + 1), engine) if len(self.focal) else None
-        batches = self._batches() if self.fit and self.fit.converged else []
-        self.batches = [batch for batch in batches if batch.converged]
+        n_batches = min(-(-2 * sample.testable.sum() // MAX_DEPARTURES), len(self.focal))
+        parts = np.array_split(self.focal, n_batches) if n_batches else []
+        self.batches = [batch for focal in parts for batch in self._fitted(focal)]
 
-    def _batches(self) -> list[Batch]:
-        load = 2 * self.sample.testable.sum()
-        parts = np.array_split(self.focal, min(-(-load // MAX_DEPARTURES), len(self.focal)))
-        fits = [self.fit] if len(parts) == 1 else (common_fit(self.sample, np.r_[0, p + 1], self.engine) for p in parts)
-        return [Batch(self.sample, p, fit, self.engine) for p, fit in zip(parts, fits, strict=True) if fit]
+    def _fitted(self, focal: np.ndarray) -> list[Batch]:
+        """If the groups cannot be fitted together they are tried one by one, so that one cannot spoil the others."""
+        with suppress(DesignError):
+            whole = len(focal) == len(self.focal)
+            fit = self.fit if whole else common_fit(self.sample, np.append(0, focal + 1), self.engine)
+            if fit and is_usable(fit) and (batch := Batch(self.sample, focal, fit, self.engine)).converged:
+                return [batch]
+        return [batch for one in focal[:, None] for batch in self._fitted(one)] if len(focal) > 1 else []
 
     @property
-    def converged(self) -> bool:
-        return sum(len(batch.focal) for batch in self.batches if batch.converged) == len(self.focal)
+    def failed(self) -> list[str]:
+        """The groups whose model did not converge."""
+        done = {focal for batch in self.batches if batch.converged for focal in batch.focal}
+        return [self.sample.groups.labels[focal + 1] for focal in self.focal if focal not in done]
 
     def run(self, given: np.ndarray | None) -> Purified[Modelled]:
         start = np.broadcast_to(True if given is None else given, self.sample.testable.shape)

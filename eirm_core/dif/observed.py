@@ -7,7 +7,7 @@ import numpy as np
 from eirm_core.dif.logistic import Regressions
 from eirm_core.dif.mantel import Mantel
 from eirm_core.dif.purification import Purified, purify, unflagged
-from eirm_core.dif.rules import DELTA_PER_LOGIT, p_value, q_values
+from eirm_core.dif.rules import DELTA_PER_LOGIT, UNKNOWN, p_value, q_values
 from eirm_core.dif.sample import Sample, max_scores
 from eirm_core.dif.strata import Strata
 from eirm_core.engine import Engine
@@ -86,7 +86,9 @@ class ObservedScan:
         )
         grade = np.where(self.binary, by_delta, by_smd)
         flagged = rules.flags(grade, found["mh_q"])
-        return unflagged(flagged, found["smd_effect"], rules.min_anchors), Observed(found, grade, flagged, tables)
+        # An infinite odds ratio has no class, but such an item would spoil the matching score most of all.
+        dropped = flagged | ((grade == UNKNOWN) & rules.flags(by_smd, found["mh_q"]))
+        return unflagged(dropped, found["smd_effect"], rules.min_anchors), Observed(found, grade, flagged, tables)
 
     def _statistics(self, mantel: Mantel, design_effect: np.ndarray, focal: np.ndarray) -> Columns:
         # In a test that adapts item by item, the few who share a booklet are no sample of those who took the item.

@@ -10,7 +10,7 @@ from eirm_core.diagnostics.items import item_fit
 from eirm_core.dif import facets
 from eirm_core.dif.groups import Groups
 from eirm_core.dif.likelihood_ratio import likelihood_ratios
-from eirm_core.dif.modelled import ModelScan
+from eirm_core.dif.modelled import ModelScan, is_usable
 from eirm_core.dif.observed import Columns, ObservedScan
 from eirm_core.dif.result import Dif
 from eirm_core.dif.rules import NOT_ESTIMABLE, UNKNOWN, DifRules, class_names, p_value
@@ -81,7 +81,7 @@ class _Scan:
         settings: dict[str, object] = {"model": spec.model, "weight": spec.weight, "cluster": list(spec.cluster)}
         settings |= {"missing": asdict(spec.missing), "anchors": list(request.anchors), "explain": request.explain}
         table = table.select(*LEADING, pl.exclude(LEADING))
-        return Dif(table, groups, explained, curves, self.rules, settings, self.model.converged, self._notes())
+        return Dif(table, groups, explained, curves, self.rules, settings, not self.model.failed, self._notes())
 
     def _table(self) -> pl.DataFrame:
         sample, model, observed = self.sample, self.modelled.found, self.observed.found
@@ -123,9 +123,9 @@ class _Scan:
         # Curves that cross favour neither group, and get no sign.
         by_shift = counted[0] & (model.grade[0] == grades.max(0))
         direction = np.select([by_shift, grades[1] >= grades[0]], [model.columns["delta"], observed_direction], 0.0)
-        failure = {"mantel_haenszel": "too few persons could be matched, or the odds ratio is 0 or infinite"}.get(
-            method, "the data do not identify its effect" if self.model.converged else "the model did not converge"
-        )
+        failed = np.isin(self.groups.labels[1:], self.model.failed)[:, None]
+        of_model = np.where(failed, "the model did not converge", "the data do not identify its effect")
+        failure = np.where(counted[0], of_model, "too few persons could be matched, or the odds ratio is infinite")
         reason = np.where(self.sample.testable & (grades.max(0) == UNKNOWN), failure, self.sample.obstacles)
         flagged_by = np.select([by_model & by_scores, by_model, by_scores], ["both", "model", "mantel_haenszel"], "")
         return {
@@ -144,7 +144,7 @@ class _Scan:
 
     def _item_fit(self) -> pl.DataFrame:
         """Against the fit in which all groups share all items."""
-        if not (self.model.fit and self.model.batches):
+        if not (self.model.fit and is_usable(self.model.fit)):
             figures = dict.fromkeys(ITEM_FIT, pl.Float64) | {"misfit": pl.Boolean}
             return pl.DataFrame(schema={"group": pl.String, "item": pl.String} | figures)
         rules = self.rules
@@ -195,9 +195,10 @@ class _Scan:
         notes = []
         if self.groups.n_without_value:
             notes.append(f"{self.groups.n_without_value:,} persons have no value, and are left out of the comparison.")
-        if not self.model.converged:
-            details = " ".join(self.model.fit.notes[:2]) if self.model.fit and not self.model.fit.converged else ""
-            notes.append(f"The model did not converge, so do not use its results. {details}".strip())
+        if failed := self.model.failed:
+            notes.append(
+                f"The model did not converge for {', '.join(failed)}. Check the scoring, or use a simpler model."
+            )
         for method, purified in (("model", self.modelled), ("matching score", self.observed)):
             if purified.ending == "cycle":
                 notes.append(

@@ -4,8 +4,7 @@ A booklet is a set of items that were given together, so blocks and the paths of
 """
 
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
-from operator import add
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -66,7 +65,7 @@ class Strata:
         keys, sizes = keys[sizes >= MIN_BOOKLET], sizes[sizes >= MIN_BOOKLET]
         if not len(keys):
             return None
-        holds = reduce(add, engine.sweep(partial(_contents, item_keys, keys), sample.sources)) & shared
+        holds = engine.total(partial(_contents, item_keys, keys), sample.sources) & shared
         n_scores, by_size = holds @ max_scores(sample.dataset) + 1, np.argsort(-sizes, kind="stable")
         entries = (holds.sum(1) * n_scores)[by_size].cumsum() * len(focal) * 2 * (sample.counts.shape[2] + 1)
         holds[by_size[1:][entries[1:] > MAX_ENTRIES]] = False
@@ -91,13 +90,13 @@ class Strata:
         """Weights (n_focal, n_rows, 2, n_categories) and persons (n_focal, n_rows, 2); side 0 is the reference."""
         shape = (len(anchors), len(self.run), 2, self.sample.counts.shape[2] + 1)
         task = partial(_tabulate, self.matching, self._usable(anchors), shape)
-        table = reduce(add, engine.sweep(task, self.sample.sources))
+        table = engine.total(task, self.sample.sources)
         return table[..., :-1], table[..., -1]
 
     def spread(self, anchors: np.ndarray, influence: np.ndarray, engine: Engine) -> np.ndarray:
         """(n_focal, n_items) the sampling variance of the weighted total of `influence`, a table."""
         task = partial(_spread, self.matching, self._usable(anchors), np.ascontiguousarray(influence))
-        return reduce(add, engine.sweep(task, self.sample.sources))
+        return engine.total(task, self.sample.sources)
 
     def _usable(self, anchors: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(anchors & (self.matching.item_keys != 0))

@@ -20,8 +20,9 @@ class Fired:
         return f"DIF alert: '{self.alert.when}' is {round(self.value, 3):g}, over the limit of {self.alert.above:g}."
 
 
-def fired(alerts: Sequence[Alert], figures: Mapping[str, float]) -> list[Fired]:
-    return [Fired(alert, figures[alert.when]) for alert in alerts if figures[alert.when] > alert.above]
+def fired(alerts: Sequence[Alert], figures: Mapping[str, float | None]) -> list[Fired]:
+    watched = ((alert, figures[alert.when]) for alert in alerts)
+    return [Fired(alert, value) for alert, value in watched if value is not None and value > alert.above]
 
 
 def notify(found: Fired, context: Mapping[str, Any]) -> str | None:

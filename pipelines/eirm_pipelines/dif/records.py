@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mlflow import MlflowClient
+from mlflow.entities import Run
 
 if TYPE_CHECKING:
     from eirm_core.dif.result import Dif
@@ -22,9 +23,10 @@ class Record:
     alerts: list[str]
 
 
-def recorded_runs(client: MlflowClient, experiment: str) -> list:
+def recorded_runs(client: MlflowClient, experiment: str) -> list[Run]:
     """The oldest first. The tag is set last, so these runs are whole, even those that an alert failed."""
-    runs, token = [], None
+    runs: list[Run] = []
+    token = None
     while True:
         page = client.search_runs(
             [experiment], f"tags.`{DATASET_TAG}` != ''", order_by=["start_time"], page_token=token

@@ -42,7 +42,7 @@ class Monitored:
     """`step` places the cycle on the axis of MLflow's charts."""
 
     record: Record
-    figures: dict[str, float]
+    figures: dict[str, float | None]
     fired: list[alerts.Fired]
     step: int
 

@@ -29,3 +29,4 @@ def test_a_flag_is_resolved_only_by_a_test_that_clears_it():
     figures = summary(scans, "2")
     names = ("flagged", "new", "persistent", "resolved", "unverified", "not_estimable")
     assert [figures[name] for name in names] == [2, 1, 1, 1, 2, 1]
+    assert figures["drifting_items"] is None

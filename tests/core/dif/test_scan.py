@@ -181,10 +181,28 @@ def test_an_item_that_one_group_always_fails_is_flagged_and_spares_the_rest():
     assert found.table["ets_class"][1] == "not estimable"
 
 
+def test_an_infinite_odds_ratio_leaves_the_matching_score():
+    found = scan(DATA.with_columns(Q01=pl.when(FOCAL).then("Q01").otherwise(1)))
+    assert found.flagged["item"].to_list() == ["Q00", "Q01", "Q05"]
+
+
+def test_a_group_that_answers_at_random_does_not_spoil_the_others():
+    data, items = simulate(13, shift={("b", 0): 0.9}, **THREE | {"n": 4500})
+    shuffled = (
+        pl.when(group="c").then(pl.col(name(k)).shuffle(k)).otherwise(name(k)).alias(name(k)) for k in range(12)
+    )
+    found = scan(data.with_columns(shuffled), items, reference="a", rules=DifRules(flag_by="model"))
+    assert not found.converged
+    assert found.flagged.select("group", "item").rows() == [("b", "Q00")]
+    assert set(found.table.filter(group="c")["reason"]) == {"the model did not converge"}
+
+
 def test_the_form_of_the_input_changes_nothing():
     columns, plain = ["effect", "se", "mh_delta", "mh_se"], scan()
     coded = DATA.with_columns(group=FOCAL.cast(pl.Float64)).reverse()
     assert_frame_equal(scan(coded, reference=0).table[columns], plain.table[columns], abs_tol=1e-3)
+    truth_values = scan(DATA.with_columns(group=FOCAL), reference=False)
+    assert_frame_equal(truth_values.table[columns], plain.table[columns], abs_tol=1e-3)
     long = to_long(DATA, ITEMS["item"].to_list(), "score")
     assert_frame_equal(scan(long, layout=Layout(response="score")).table[columns], plain.table[columns], abs_tol=1e-3)
 

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from eirm_core.analysis.comparison import compare as compare
+    from eirm_core.analysis.dependence import log_odds_ratios as log_odds_ratios
+    from eirm_core.analysis.dependence import marginal_probit as marginal_probit
     from eirm_core.api import fit as fit
     from eirm_core.checks.check import check as check
     from eirm_core.data.dataset import MissingRules as MissingRules
@@ -23,9 +25,17 @@ if TYPE_CHECKING:
     from eirm_core.formula.history import previous_response as previous_response
     from eirm_core.formula.history import running_sum as running_sum
     from eirm_core.formula.history import to_long as to_long
+    from eirm_core.linking.bank import load_bank as load_bank
+    from eirm_core.linking.conventions import export_parameters as export_parameters
+    from eirm_core.linking.conventions import import_parameters as import_parameters
+    from eirm_core.linking.link import link as link
     from eirm_core.model.specification import Mirid as Mirid
+    from eirm_core.reporting.replication import Replication as Replication
+    from eirm_core.reporting.tables import Tables as Tables
+    from eirm_core.reporting.tables import tabulate as tabulate
     from eirm_core.results.files import load_fit as load_fit
     from eirm_core.results.fit import Fit as Fit
+    from eirm_core.scoring.conversion import conversion_table as conversion_table
 
 # Imported on first use, so that commands which fit nothing start at once.
 _HOMES = {
@@ -37,6 +47,8 @@ _HOMES = {
     "load_fit": "results.files",
     "item_fit": "diagnostics.items",
     "person_fit": "diagnostics.persons",
+    "log_odds_ratios": "analysis.dependence",
+    "marginal_probit": "analysis.dependence",
     "q3": "diagnostics.dependence",
     "scan_dif": "dif.api",
     "scan_drift": "dif.api",
@@ -44,6 +56,14 @@ _HOMES = {
     "Dif": "dif.result",
     "load_dif": "dif.result",
     "DifRules": "dif.rules",
+    "load_bank": "linking.bank",
+    "export_parameters": "linking.conventions",
+    "import_parameters": "linking.conventions",
+    "link": "linking.link",
+    "Replication": "reporting.replication",
+    "Tables": "reporting.tables",
+    "tabulate": "reporting.tables",
+    "conversion_table": "scoring.conversion",
     "InputError": "errors",
     "Layout": "data.layout",
     "MissingRules": "data.dataset",

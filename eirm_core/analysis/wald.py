@@ -55,6 +55,8 @@ def intervals(fit: Fit, level: float) -> pl.DataFrame:
 
 
 def odds_ratios(fit: Fit, level: float) -> pl.DataFrame:
+    if fit.specification.method == "lmm":
+        raise InputError("The weights of a linear model are differences in the score, not log odds ratios.")
     if fit.specification.link != "logit":
         raise InputError("The weights of a probit model are not log odds ratios. Fit it with the logit link.")
     anchored = any(name.startswith("a") and a != 1 for row in fit.frozen.anchors.values() for name, a in row.items())

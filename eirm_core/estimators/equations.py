@@ -47,23 +47,10 @@ class Equations:
         links, link_of_entry = np.unique(pairs, return_inverse=True)
         link_person, link_column = np.divmod(links, max(width, 1))
         self._links = link_column, np.searchsorted(link_person, np.arange(len(self.stratum) + 1))
-        entries = design.indptr, design.indices
-        responses, strata, first_entry, column, first_link, link_column, link_of_entry = (
-            index.astype(np.uint32)
-            for index in (problem.first_response, self.stratum, *entries, *self._links[::-1], link_of_entry)
-        )
-        loadings = np.ascontiguousarray(self.rows.loadings)
-        self.layout = (
-            responses,
-            strata,
-            first_entry,
-            column,
-            design.data,
-            loadings,
-            first_link,
-            link_column,
-            link_of_entry,
-        )
+        # Unsigned indices spare the kernels a test for negative ones.
+        indices = problem.first_response, self.stratum, design.indptr, design.indices, *self._links, link_of_entry
+        numbers = design.data, np.ascontiguousarray(self.rows.loadings)
+        self.layout = (*(index.astype(np.uint32) for index in indices), *numbers)
 
     def solve(self, x: np.ndarray, weight: np.ndarray, response: np.ndarray) -> Solved:
         """At the variances in x, for working responses on the scale of the logits with the precisions `weight`."""

@@ -1,10 +1,12 @@
 """Marginal models, by the generalised estimating equations of statsmodels."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 from statsmodels.genmod import cov_struct, families
 from statsmodels.genmod.generalized_estimating_equations import GEE
 
@@ -13,9 +15,24 @@ from eirm_core.estimators.assemble import assemble
 from eirm_core.estimators.problem import Problem
 from eirm_core.results.fit import Fit
 
+
+class Unstructured(cov_struct.Unstructured):
+    """The moments of Liang and Zeger (1986), with one dispersion, as in SAS. The library's own has one for each item."""
+
+    def update(self, params: np.ndarray) -> None:
+        model, n_weights = self.model, len(params)
+        mean = model.family.link.inverse(model.exog @ params + model.offset)
+        pearson, places = (model.endog - mean) / np.sqrt(mean * (1 - mean)), (model.groups, model.time[:, 0])
+        residuals, given = (sparse.csr_array((own, places)) for own in (pearson, np.ones(len(mean))))
+        n_pairs, dispersion = (given.T @ given).toarray(), pearson @ pearson / (len(mean) - n_weights)
+        divisor = np.where(n_pairs > n_weights, (n_pairs - n_weights) * dispersion, np.inf)
+        self.dep_params = (residuals.T @ residuals).toarray() / divisor
+        np.fill_diagonal(self.dep_params, 1)
+
+
 STRUCTURES = {
     "exchangeable": cov_struct.Exchangeable,
-    "unstructured": cov_struct.Unstructured,
+    "unstructured": Unstructured,
     "independence": cov_struct.Independence,
 }
 LINKS = {"logit": families.links.Logit, "probit": families.links.Probit}
@@ -41,8 +58,9 @@ def estimate(problem: Problem) -> Fit:
     size = np.sqrt((design**2).mean(0))  # its test of convergence depends on the columns' units
     family = families.Binomial(LINKS[spec.link]())
     equations = GEE(problem.score, design / size, cluster, problem.item[:, None], family, structure, offset=rows.offset)
-    with warnings.catch_warnings(action="ignore"):
-        result = equations.fit(spec.max_passes, ddof_scale=0)
+    result = None
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError):  # it ends so when its steps overflow
+        result = equations.fit(spec.max_passes)
     if result is None or not np.isfinite(result.bse).all() or np.abs(design @ (result.params / size)).max() > 20:
         raise DesignError(
             "The estimating equations have no finite solution. Remove any predictor that separates the scores, "

@@ -27,7 +27,7 @@ def absorb(
     right: np.ndarray,
 ) -> tuple[float, float]:
     """Writes each person's R, B and t, and adds the equations that remain for b. Returns log|R R'| and the squares."""
-    first_row, stratum, first_entry, column, value, loadings, first_link, link_column, link_of_entry = layout
+    first_row, stratum, first_entry, column, link_column, first_link, link_of_entry, value, loadings = layout
     n_dimensions, log_determinant, squares = loadings.shape[1], 0.0, 0.0
     z = np.empty(n_dimensions)
     links[:], pulls[:], roots[:] = 0.0, 0.0, 0.0
@@ -84,7 +84,7 @@ def restore(
     logits: np.ndarray,
 ) -> None:
     """Writes the persons' effects given b, and the logits. Standard normal noise added to `pulls` makes them a draw."""
-    first_row, stratum, first_entry, column, value, loadings, first_link, link_column, _ = layout
+    first_row, stratum, first_entry, column, link_column, first_link, _, value, loadings = layout
     n_dimensions = loadings.shape[1]
     u = np.empty(n_dimensions)
     for person in range(len(stratum)):

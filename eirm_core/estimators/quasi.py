@@ -92,5 +92,5 @@ def _without_specks(problem: Problem, x: np.ndarray) -> np.ndarray:
 
 
 def _boundaries(problem: Problem, x: np.ndarray) -> list[str]:
-    names = (b.name(row, row) for b in problem.model.covariances for row in np.flatnonzero(np.diag(b.matrix(x)) == 0))
+    names = (b.name(row, row) for b in problem.model.covariances for row, v in enumerate(np.diag(b.matrix(x))) if not v)
     return [f"{name} is estimated at zero, its boundary, and has no standard error." for name in dict.fromkeys(names)]

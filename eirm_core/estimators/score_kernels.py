@@ -43,9 +43,9 @@ def conditional(
         after = reaching * chance[starts[j] + j]
         for a in range(1, starts[j + 1] - starts[j] + 1):
             mass[:], row[:] = 0.0, 0.0
-            for total in range(a, starts[j + 1] + 1):
-                mass[total - a] = reaching[total] * chance[starts[j] + j + a, total]
-                after[total - a] += mass[total - a]
+            for rest in range(starts[j] + 1):
+                mass[rest] = reaching[rest + a] * chance[starts[j] + j + a, rest + a]
+                after[rest] += mass[rest]
             _descend(chance, starts, j, mass, row)
             for k in range(starts[j]):
                 _add_pair(information, places[starts[j] + a - 1], places[k], row[k])

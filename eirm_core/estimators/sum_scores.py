@@ -142,9 +142,8 @@ def _notes(problem: Problem, likelihood: Likelihood, is_centred: bool) -> list[s
         fate = "They say nothing about the items."
         if problem.spec.method == "jml":
             fate = "They have no finite ability and are left out; scores('wle') gives them a score."
-        notes.append(
-            f"{likelihood.n_lowest:,} persons have the lowest possible sum and {likelihood.n_highest:,} the highest. {fate}"
-        )
+        lowest, highest = likelihood.n_lowest, likelihood.n_highest
+        notes.append(f"Persons with the lowest possible sum: {lowest:,}; with the highest: {highest:,}. {fate}")
     if problem.spec.method == "jml":
         notes.append("Joint estimates are too spread out, by about 1 part in the test's length, and are not corrected.")
     return notes

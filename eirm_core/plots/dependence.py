@@ -1,0 +1,34 @@
+"""Matrices of log odds ratios as heat maps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from eirm_core.plots.pages import render
+
+N_SHADES = 8  # on each side of the middle
+MOST_LABELS = 60
+
+
+def odds_ratio_page(items: Sequence[str], pairs: pl.DataFrame) -> str:
+    """The observed and the simulated matrices share one scale, which is white at the model's median."""
+    first, second = (pairs[name].cast(pl.Enum(items)).to_physical().to_numpy() for name in ("item", "other"))
+    rows, columns = np.append(first, second), np.append(second, first)
+    titles = {"observed": "Observed"} | {name: f"Simulated {name[-1]}" for name in pairs.columns if "simulated" in name}
+    middle = float(np.median(pairs["expected"])) if pairs.height else 0.0
+    reach = float(np.quantile(np.abs(pairs.select(list(titles)).to_numpy() - middle), 0.99)) if pairs.height else 1.0
+    panels = []
+    for name, title in titles.items():
+        shade = np.round((np.tile(pairs[name].to_numpy(), 2) - middle) / (reach or 1) * N_SHADES).clip(
+            -N_SHADES, N_SHADES
+        )
+        layers = [
+            (level / N_SHADES, "".join(f"M{x},{y}h1v1h-1z" for x, y in zip(columns[own], rows[own], strict=True)))
+            for level in np.unique(shade)
+            if level and (own := shade == level).any()
+        ]
+        panels.append((title, layers))
+    return render(
+        "dependence.html", items=items, panels=panels, middle=middle, reach=reach, labelled=len(items) <= MOST_LABELS
+    )

@@ -5,7 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import polars as pl
+
 from eirm_core.checks.check import check
+from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import Dataset, MissingRules
 from eirm_core.data.layout import Code, Layout
 from eirm_core.data.load import load
@@ -24,6 +27,7 @@ def fit(
     items: Any = None,
     *,
     id: str | None = None,
+    item: str | None = None,
     model: ModelName = "rasch",
     formula: str | None = None,
     slopes: str | None = None,
@@ -37,7 +41,7 @@ def fit(
     weight: str | None = None,
     school_weight: str | None = None,
     group: str | None = None,
-    reference: str | int | None = None,
+    reference: str | float | None = None,
     cluster: str | Sequence[str] = (),
     crossed: str | Sequence[str] = (),
     labels: Sequence[Code] = (),
@@ -69,6 +73,7 @@ def fit(
     data           : a Polars or pandas frame or a path; wide, or long if the formula has a left side
     items          : the item table as a frame or path, a list of columns, or a pattern such as "Q*"
     id             : the column that names a person; by default `id`, or a formula's only grouping besides `item`
+    item           : the item column of long data, if it is not called `item`
     model          : for the items whose row in the item table names none
     formula        : as in lme4, with effects that add to the logit; by default "~ 0 + item + (1 | id)"
     slopes         : a formula; "~ 1" is one common slope, and "~ 0" fixes all at 1
@@ -110,7 +115,7 @@ def fit(
         weight=weight,
         school_weight=school_weight,
         group=group,
-        reference=None if reference is None else str(reference),
+        reference=None if reference is None else as_text(pl.Series([reference]))[0],
         cluster=_names(cluster),
         crossed=_names(crossed),
         missing=missing or MissingRules(),
@@ -135,7 +140,7 @@ def fit(
     )
     id = id or (layout.id if layout else spec.person_column())
     layout, engine = spec.layout(id, layout), engine or Threads()
-    layout = replace(layout, labels=tuple(labels) or layout.labels)
+    layout = replace(layout, labels=tuple(labels) or layout.labels, item=item or layout.item)
     table = None if anchors is None else read_table(anchors)
     findings = check(load_for(spec, data, items, layout), None, layout, engine, [spec], anchored=table is not None)
     dataset = findings.passed()

@@ -6,9 +6,12 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from eirm_core.errors import DesignError
+from eirm_core.errors import DesignError, listed
 from eirm_core.model.design import Design
 from eirm_core.model.register import Register
+from eirm_core.model.scale import least_squares
+
+AGREEMENT = 0.02  # logits; published parameters are rounded
 
 
 @dataclass(frozen=True)
@@ -46,28 +49,35 @@ class Anchors:
         """Fix the register's offsets, and return its new matrix. Terms such as raters and DIF still act on anchors."""
         places, offset = register.positions.coefficients[:, 0], register.offset
         names = design.reader.items["item"].cast(pl.String).to_numpy()[design.on_items.item_of_predictor]
-        kept, ties = np.ones(len(offset)), sparse.lil_array((len(offset), len(offset)))
+        given, ties = np.full(len(offset), np.nan), sparse.lil_array((len(offset), len(offset)))
+        replaced, tied_offset = np.zeros(len(offset), bool), np.zeros(len(offset))
         for predictor in np.flatnonzero(np.isin(names, list(self.rows))).tolist():
-            given = self._given(design, predictor, names[predictor])
-            intercept = places[predictor, 0]
-            if "c" in given:
-                kept[intercept], offset[intercept] = 0, np.log(given["c"] / (1 - given["c"]))
-            if not given.keys() & {"a", "b"}:
+            values, intercept = self._given(design, predictor, names[predictor]), places[predictor, 0]
+            if "c" in values:
+                given[intercept] = np.log(values["c"] / (1 - values["c"]))
+            if not values.keys() & {"a", "b"}:
                 continue
-            (dimensions,) = np.nonzero(design.loadings.matrix[predictor * (1 + design.on_items.n_covariates)])
-            if len(dimensions) != 1:
-                raise DesignError(
-                    f"Item '{names[predictor]}' loads on {len(dimensions)} dimensions; an anchor must load on one."
-                )
-            loading = places[predictor, 1 + dimensions[0]]
-            if "a" in given:
-                kept[loading], offset[loading] = 0, given["a"]
-            if "b" in given:
-                kept[intercept], offset[intercept] = 0, -given["b"] * offset[loading]
-                ties[intercept, loading] = -given["b"] * kept[loading]
+            loading = places[predictor, 1 + _dimension(design, predictor, names[predictor])]
+            given[loading] = values.get("a", np.nan)
+            if "b" in values:  # the intercept is -b times the loading, whether that is given or not
+                replaced[intercept], ties[intercept, loading] = True, -values["b"]
+                tied_offset[intercept] = -values["b"] * values.get("a", offset[loading])
+                cells = design.on_items.cells
+                if (
+                    len(steps := places[cells.of_predictor == cells.of_predictor[predictor], 0]) > 1
+                    and "location" in values
+                ):
+                    ties[intercept, steps] = (steps == intercept) - 1 / len(steps)
         matrix = register.matrix
-        own = matrix @ sparse.diags_array(np.isin(np.arange(matrix.shape[1]), of_item_alone).astype(float))
-        return sparse.csr_array(matrix - own + (sparse.diags_array(kept) + ties.tocsr()) @ own)
+        own = matrix @ sparse.diags_array(np.isin(np.arange(matrix.shape[1]), of_item_alone) * 1.0)
+        is_given = ~np.isnan(given)
+        tied = ties.tocsr() @ (own * ~is_given[:, None]).tocsr()
+        tied.data[np.abs(tied.data) < 1e-12] = 0
+        given = np.where(replaced & (abs(tied).sum(1) == 0), tied_offset, given)
+        shared, value = _settled(own, given - offset, ~(is_given | replaced), register.names)
+        new = own * ~(is_given | replaced)[:, None] + tied
+        register.offset = np.where(replaced, tied_offset, np.where(is_given, given, offset)) + new @ value
+        return sparse.csr_array(matrix - own + new * ~shared)
 
     def _given(self, design: Design, predictor: int, item: str) -> dict[str, float]:
         """The values that bear on one predictor, as `a`, `b` and `c`."""
@@ -79,6 +89,8 @@ class Anchors:
         if step == 0:
             return {"c": max(row["c"], 1e-12)} if "c" in row else {}
         steps = {name for name in row if name.startswith("b") and name != "b"}
+        if model == "rsm" and "b" in row and not steps:  # the mean of the steps, which stay shared
+            return {name: row[name] for name in "ab" if name in row} | {"location": 1}
         if self.locates(item) and (steps or n_steps > 1) and steps != {f"b{k + 1}" for k in range(n_steps)}:
             raise DesignError(
                 f"Anchor '{item}' is scored 0 to {n_steps} here, so it needs {'b1 to ' * (n_steps > 1)}b{n_steps}, "
@@ -87,6 +99,32 @@ class Anchors:
         return {
             name: row.get(f"{name}{step}", row.get(name, 0.0)) for name in "ab" if {name, f"{name}{step}"} & row.keys()
         }
+
+
+def _dimension(design: Design, predictor: int, item: str) -> int:
+    (dimensions,) = np.nonzero(design.loadings.matrix[predictor * (1 + design.on_items.n_covariates)])
+    if len(dimensions) != 1:
+        raise DesignError(f"Item '{item}' loads on {len(dimensions)} dimensions; an anchor must load on one.")
+    return dimensions[0]
+
+
+def _settled(
+    own: sparse.csr_array, given: np.ndarray, free: np.ndarray, names: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Parameters that the anchors determine and share with other items, such as common steps; and their values."""
+    rows = own[~np.isnan(given)]
+    shared, none = (abs(rows).sum(0) > 0) & (abs(own[free]).sum(0) > 0), np.zeros(own.shape[1])
+    if not shared.any():
+        return shared, none
+    targets, probe = given[~np.isnan(given)], np.random.default_rng(0).normal(size=own.shape[1])
+    value, echo = least_squares(rows, np.column_stack([targets, rows @ probe]), ridge=1e-8).T
+    shared &= np.abs(echo - probe) < 1e-4
+    if shared.any() and np.abs(rows @ value - targets)[abs(rows) @ shared > 0].max() > AGREEMENT:
+        raise DesignError(
+            f"The anchors disagree about {listed([names[k] for k in np.flatnonzero(shared)])}, which the model has "
+            "them share with other items. Use a model in which each item has its own, or mend the anchors."
+        )
+    return shared, np.where(shared, value, none)
 
 
 def _number(item: str, name: str, value: object) -> float:

@@ -56,7 +56,10 @@ class AppliedDesign(Design):
     def _vocabulary(self, dataset: Dataset) -> tuple[Placement, Encoding]:
         frozen = self.frozen
         roles = map(frozenset, (frozen.person_variables, frozen.item_variables, frozen.response_variables))
-        return place_among(self.spec, dataset.id, *roles), Encoding.from_json(frozen.encoding)
+        return place_among(self.spec, dataset.id, frozen.items, *roles), Encoding.from_json(frozen.encoding)
+
+    def _nested_levels(self, dataset: Dataset) -> tuple[tuple[str, ...], ...]:
+        return tuple(tuple(key) for key in self.frozen.levels)
 
     def _read_persons(self, dataset: Dataset) -> pl.DataFrame:
         return self.new.persons
@@ -104,7 +107,7 @@ class AppliedDesign(Design):
         return Loadings(names, tuple(map(origins.get, names)), matrix)
 
     def _person_design(self, dataset: Dataset, strata: Strata) -> PersonDesign:
-        id, persons, levels = dataset.id, self.persons_frame, [tuple(key) for key in self.frozen.levels]
+        id, persons, levels = dataset.id, self.persons_frame, self._levels
         others = [by for by in dict.fromkeys(random.by for random in self.placement.groupings) if by not in levels]
         return PersonDesign(
             id=id,

@@ -16,7 +16,7 @@ class Census:
     """x stands for (1, a response's covariates), l for its loadings, and u for (a person's regressors, stratum).
 
     counts, weighted_counts : (n_outcomes,)
-    n_persons               : (n_strata,) with a response; `weights` is their total weight
+    n_persons               : (n_strata,) with a response and a weight above 0; `weights` is their total weight
     longest                 : (d,) the most responses that one person gave on each dimension
     loading_products        : (n_strata, d, d) sum of l l'
     pair_products           : (n_strata, d, d, d, d) sum of l l' times m m' over pairs of one person's responses
@@ -64,7 +64,6 @@ def take_census(cells: Cells, loadings: np.ndarray, n_regressors: int, n_strata:
     n_steps = np.diff(cells.first_outcome)[cell, None] - 1
     by_person = gather(np.hstack([square, square * n_steps, load != 0]))
     products, stepped, lengths = np.split(by_person, [n_dimensions**2, 2 * n_dimensions**2], 1)
-    responded = np.diff(shard.code_offsets) > 0
     weights = shard.weight * shard.unit_weight
     u = np.hstack([shard.regressors[:, :n_regressors], shard.stratum[:, None] == np.arange(n_strata)])
     u_by_row, by_cell = scatter(u), summing(cell, len(cells))
@@ -85,7 +84,7 @@ def take_census(cells: Cells, loadings: np.ndarray, n_regressors: int, n_strata:
     return Census(
         counts=counts[:, 0],
         weighted_counts=counts[:, 1],
-        n_persons=np.bincount(shard.stratum[responded], minlength=n_strata),
+        n_persons=np.bincount(shard.stratum[weights > 0], minlength=n_strata),
         weights=np.bincount(shard.stratum, weights, n_strata),
         n_clusters=int((np.bincount(shard.cluster, weights) > 0).sum()),
         longest=lengths.max(0),

@@ -29,7 +29,9 @@ def category_counts(design: Design, counts: np.ndarray) -> np.ndarray:
 def items_to_set_aside(design: Design, census: Census, anchors: Anchors | None) -> dict[str, str]:
     """Items without a finite difficulty, with the reason. An empty category needs a decision, and stops the fit."""
     placement, models = design.placement, design.models
-    own_steps = any({"item", STEP} <= term.variables for term in placement.fixed)
+    own_steps = any(
+        STEP in term.variables and term.variables & placement.identifiers.keys() for term in placement.fixed
+    )
     own_steps = own_steps or (placement.has_item_effects and not placement.names_steps)
     reasons, gaps = {}, []
     counts, weighted = category_counts(design, census.counts), category_counts(design, census.weighted_counts)
@@ -51,6 +53,24 @@ def items_to_set_aside(design: Design, census: Census, anchors: Anchors | None) 
             "lower `max_score`, or anchor the item."
         )
     return reasons
+
+
+def refuse_thin(design: Design, census: Census) -> None:
+    """Too few clusters, items or persons for what was asked."""
+    spec, placement = design.spec, design.placement
+    if (spec.weight or spec.school_weight or spec.cluster) and census.n_clusters < 2:
+        raise DesignError("All persons are in one cluster, so no standard error follows. Name a smaller unit, or none.")
+    if empty := [
+        str(label) for label, total in zip(design.persons.strata.labels, census.weights, strict=True) if not total
+    ]:
+        raise DesignError(f"Nobody in the group {listed(empty)} has both a response and a weight above 0. Remove it.")
+    own_slope = design.models.free_slope.any() and not placement.slopes
+    own_steps = design.models.n_steps.max() > 1 and design.models.names[0] != "rsm" and not placement.names_steps
+    if design.reader.items.height == 1 and (own_slope or own_steps):
+        raise DesignError(
+            "All responses count as one item's, since the data have no item column. Name it with `item`. If one slope "
+            "and one set of steps are meant, give `slopes` ('~ 0' or '~ 1') and put `step` in the formula."
+        )
 
 
 def refuse_collinear(design: Design, parameters: ParameterMap, census: Census) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import Dataset
 from eirm_core.errors import DesignError
 from eirm_core.model.derived import as_modelled
@@ -38,7 +39,8 @@ class Units:
 
     @property
     def labels(self) -> list[str]:
-        return self.values.select(pl.concat_str(pl.all().cast(pl.String), separator=":")).to_series().to_list()
+        texts = pl.DataFrame([as_text(column) for column in self.values])
+        return texts.select(pl.concat_str(pl.all(), separator=":")).to_series().to_list()
 
     def index(self, frame: pl.DataFrame) -> np.ndarray:
         key = self.values.columns
@@ -52,13 +54,13 @@ def nested_levels(dataset: Dataset, placement: Placement) -> tuple[Key, ...]:
     keys = list(dict.fromkeys(term.by for term in placement.groupings))
     if not keys:
         return ()
-    persons = dataset.persons(list({dataset.id, *(name for key in keys for name in key)}))
+    persons = _distinct(dataset, keys)
     sizes = {key: len(Units.of(persons, key, dataset.id)) for key in keys}
     chain: list[Key] = []
     for key in sorted(keys, key=lambda key: -sizes[key]):
         below = (dataset.id,) if not chain else chain[0]
-        n_below = sizes.get(below, persons.height)
-        nests = _count(persons, below, key) == n_below
+        n_below = sizes.get(below, dataset.n_persons)
+        nests = not chain or _count(persons, below, key) == n_below
         if sizes[key] == 1 or (nests and sizes[key] == n_below):
             twin = "has one value only" if sizes[key] == 1 else f"has one value for each {':'.join(below)}"
             raise DesignError(f"{':'.join(key)} {twin}, so its variance cannot be told apart. Remove its random term.")
@@ -73,7 +75,7 @@ def partition_key(dataset: Dataset, spec: Specification, levels: tuple[Key, ...]
     keys = [key for key in (spec.cluster, *levels) if key]
     if not keys:
         return ()
-    persons = dataset.persons(list({dataset.id, *(name for key in keys for name in key), *filter(None, [spec.group])}))
+    persons = _distinct(dataset, [*keys, tuple(filter(None, [spec.group]))])
     for key in keys:
         _refuse_shared_codes(persons, key, spec)
     if spec.cluster and levels and _count(persons, levels[0], spec.cluster) > _count(persons, levels[0]):
@@ -97,6 +99,13 @@ def is_whole(dataset: Dataset, key: Key) -> bool:
         return True
     units = pl.concat([partition.persons(key).unique() for partition in dataset.partitions])
     return units.n_unique() == units.height
+
+
+def _distinct(dataset: Dataset, keys: Sequence[Key]) -> pl.DataFrame:
+    """Each partition's distinct rows of these columns. If one is empty, all persons, to name and count them."""
+    names = list(dict.fromkeys(name for key in keys for name in key))
+    rows = pl.concat([partition.persons(names).unique(maintain_order=True) for partition in dataset.partitions])
+    return dataset.persons([dataset.id, *names]) if any(column.has_nulls() for column in rows) else rows
 
 
 def _refuse_shared_codes(persons: pl.DataFrame, key: Key, spec: Specification) -> None:

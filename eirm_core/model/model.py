@@ -18,7 +18,7 @@ from eirm_core.model.centring import Centring
 from eirm_core.model.covariance import NONE, Covariance
 from eirm_core.model.derived import as_modelled
 from eirm_core.model.design import Design
-from eirm_core.model.estimability import items_to_set_aside, refuse_collinear
+from eirm_core.model.estimability import items_to_set_aside, refuse_collinear, refuse_thin
 from eirm_core.model.parameters import ParameterMap, Values
 from eirm_core.model.population_parameters import PopulationParameters
 from eirm_core.model.register import Register
@@ -89,6 +89,8 @@ def build_model(dataset: Dataset, spec: Specification, anchor_table: pl.DataFram
             raise DesignError(
                 f"No item can be estimated; in '{names[0]}', for one: {set_aside[names[0]]}. Check the scoring."
             )
+        if len(set_aside) == len(names) - 1 and not spec.formula:
+            raise DesignError("One item alone tells nothing of the persons. Calibrate at least two that vary.")
         design = Design(dataset, spec, ~names.is_in(list(set_aside)).to_numpy(), engine)
         register = Register(value_positions(design))
         effects = CellParameters(design, register, anchors).effects
@@ -98,6 +100,7 @@ def build_model(dataset: Dataset, spec: Specification, anchor_table: pl.DataFram
         if not (found := items_to_set_aside(design, census, anchors)):
             break
         set_aside |= found
+    refuse_thin(design, census)
     population = PopulationParameters(design, register, census, scale, _located(design, anchors), effects)
     centring = Centring(design.persons.centre, bool(scale.absorbs_shift.all()) and not register.products)
     parameters = centring.for_fitting(register.finished())

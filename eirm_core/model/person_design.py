@@ -139,7 +139,7 @@ class PersonDesign:
         weight = responded * (persons[self.weight].cast(pl.Float64).to_numpy() if self.weight else 1.0)
         if school is None:
             return weight, np.ones(len(weight))
-        mean = (np.bincount(school, weight) / np.maximum(np.bincount(school, responded), 1))[school]
+        mean = (np.bincount(school, weight) / np.maximum(np.bincount(school, weight > 0), 1))[school]
         within = np.divide(weight, mean, out=np.zeros(len(weight)), where=mean > 0)
         if not self.school_weight:
             return within, mean

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import polars as pl
+
 from eirm_core.data.dataset import Dataset
 from eirm_core.errors import FormulaError, did_you_mean
 from eirm_core.formula.parse import parse
@@ -9,6 +11,7 @@ from eirm_core.formula.terms import Factor, Formula, RandomTerm, Term
 from eirm_core.model.specification import CLASS, Specification
 
 ITEM = Term((Factor.column("item"),))
+AS_FACTOR = ("factor(", "as.factor(", "C(", "relevel(")
 STEP, DIMENSION = "step", "dimension"
 
 
@@ -21,6 +24,7 @@ class Placement:
     groupings        : random over schools and other sets of persons, and added to theta
     on_cells         : random over items, raters or other sets of cells
     latent           : a mixture's class, whose terms stay in the logit
+    identifiers      : the item variables with a value for each item, and whether each is a factor as it stands
     """
 
     id: str
@@ -33,6 +37,7 @@ class Placement:
     groupings: tuple[RandomTerm, ...]
     on_cells: tuple[RandomTerm, ...]
     latent: frozenset[str]
+    identifiers: dict[str, bool]
 
     def in_trait(self, term: Term) -> bool:
         of_persons = bool(term.variables) and term.variables <= self.person_variables - self.latent
@@ -48,7 +53,14 @@ class Placement:
 
     @property
     def has_item_effects(self) -> bool:
-        return ITEM in self.formula.fixed
+        """Whether each item has its own difficulty, by `item`, `factor(item)` or a column that names items too."""
+        mains = (term.factors[0] for term in self.formula.fixed if len(term.factors) == 1)
+        return any(
+            self.identifiers[name] if factor.is_column else factor.expr.startswith(AS_FACTOR)
+            for factor in mains
+            for name in factor.variables & self.identifiers.keys()
+            if len(factor.variables) == 1
+        )
 
     @property
     def names_steps(self) -> bool:
@@ -64,11 +76,16 @@ class Placement:
 def place(dataset: Dataset, spec: Specification) -> Placement:
     persons, varying = frozenset(dataset.person_columns), frozenset(dataset.response_columns)
     items = (frozenset(dataset.items.columns) | {STEP, DIMENSION}) - persons - varying
-    return place_among(spec, dataset.id, persons, items, varying)
+    return place_among(spec, dataset.id, dataset.items, persons, items, varying)
 
 
 def place_among(
-    spec: Specification, id: str, persons: frozenset[str], items: frozenset[str], varying: frozenset[str]
+    spec: Specification,
+    id: str,
+    table: pl.DataFrame,
+    persons: frozenset[str],
+    items: frozenset[str],
+    varying: frozenset[str],
 ) -> Placement:
     by_person = RandomTerm((Term(()),), (id,), True)
     formula = parse(spec.formula) if spec.formula else Formula(None, (ITEM,), (), (by_person,))
@@ -97,7 +114,11 @@ def place_among(
     if spec.mirid:
         require_columns({spec.mirid.family, spec.mirid.component}, items, "The MIRID")
     latent = frozenset([CLASS] if spec.classes else [])
-    return Placement(id, persons, items, formula, slopes, guessing, dimensions, groupings, on_cells, latent)
+    named = (table[name] for name in variables_of(formula) & items if name in table)
+    identifiers = {column.name: not column.dtype.is_numeric() for column in named if column.is_unique().all()}
+    return Placement(
+        id, persons, items, formula, slopes, guessing, dimensions, groupings, on_cells, latent, identifiers
+    )
 
 
 def variables_of(formula: Formula | None) -> set[str]:

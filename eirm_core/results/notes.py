@@ -8,6 +8,7 @@ from eirm_core.estimation.solution import Solution
 from eirm_core.estimation.uncertainty import Uncertainty
 from eirm_core.model.model import Model
 
+FEW_CLUSTERS = 20
 MIN_CLASS = 10  # persons
 
 
@@ -16,6 +17,10 @@ def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> 
     if not optimum.converged:
         notes.append("The fit did not converge, so do not use the estimates. Simplify the model or raise `max_passes`.")
     notes += notes_on_data(solution)
+    if optimum.point.meat is not None and model.census.n_clusters < FEW_CLUSTERS:
+        notes.append(
+            f"The standard errors rest on {model.census.n_clusters} clusters, so they are rough and may be too small."
+        )
     notes += unidentified(model) + (_on_classes(solution, optimum, uncertainty) if model.design.spec.classes else [])
     for block, rows in zip(model.covariances, uncertainty.boundary, strict=True):
         for row in np.flatnonzero(rows)[: 1 if block.is_tied else None]:
@@ -37,7 +42,9 @@ def notes_on_data(solution: Solution) -> list[str]:
     notes = [str(problem) for problem in dataset.problems if problem.severity == "note" and problem.item]
     notes += [f"Item '{item}' was set aside: {reason}." for item, reason in model.set_aside.items()]
     if silent := dataset.n_persons - model.n_persons:
-        notes.append(f"{silent:,} of {dataset.n_persons:,} persons answered no calibrated item, and do not count.")
+        notes.append(
+            f"{silent:,} of {dataset.n_persons:,} persons answered no calibrated item or weigh 0, and do not count."
+        )
     return notes
 
 

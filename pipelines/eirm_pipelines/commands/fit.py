@@ -16,6 +16,7 @@ def fit(
     out: Annotated[Path, Option(help="The folder for the results.")],
     items: Annotated[str | None, Option(help="The item table.")] = None,
     id: Annotated[str | None, Option(help="The column that names a person; by default id.")] = None,
+    item: Annotated[str, Option(help="The item column of long data.")] = "item",
     label: Annotated[list[str] | None, Option(help="A response of long data; repeat it from the lowest up.")] = None,
     sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None,
     encoding: Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")] = None,
@@ -108,6 +109,7 @@ def fit(
         variance_prior=variance_prior,
     )
     layout = specification.layout(
-        id or specification.person_column(), Layout(labels=tuple(label or ()), sheet=sheet, encoding=encoding)
+        id or specification.person_column(),
+        Layout(item=item, labels=tuple(label or ()), sheet=sheet, encoding=encoding),
     )
     fit_and_publish(data, items, layout, specification, anchors, engine, SparkOptions(master), out)

@@ -127,3 +127,52 @@ def test_two_thousand_items_do_not_underflow():
     assert fitted.converged
     assert estimate(fitted, "known") == pytest.approx(-1, abs=0.02)
     assert np.corrcoef(fitted.scores()["theta"], theta)[0, 1] > 0.998
+
+
+RATINGS = oracle.wide(np.column_stack([SCORES[:, k] + SCORES[:, k + 4] for k in range(4)]))
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "columns"),
+    [
+        (RATINGS, {"model": "rsm"}, ["b1", "b2"]),
+        (RATINGS, {"model": "rsm"}, ["b"]),
+        (WIDE, {"slopes": "~ 1"}, ["a", "b"]),
+    ],
+)
+def test_anchors_pass_on_what_they_share_with_other_items(data, settings, columns):
+    free = fit(data, "q*", **settings)
+    anchored = fit(data, "q*", **settings, anchors=free.items.select("item", *columns).head(2))
+    assert anchored.deviance == pytest.approx(free.deviance, abs=0.01)
+    assert_allclose(anchored.items.select(columns), free.items.select(columns), atol=1e-3)
+
+
+def test_anchors_set_the_steps_of_a_rating_scale_or_are_refused():
+    anchors = pl.DataFrame({"item": ["q01", "q02"], "b1": [-1.0, -0.5], "b2": [0.0, 0.5]})
+    items = fit(RATINGS, "q*", model="rsm", anchors=anchors).items
+    assert_allclose(items["b2"] - items["b1"], 1)
+    with pytest.raises(ValueError, match=r"The anchors disagree about step\[2\]"):
+        fit(RATINGS, "q*", model="rsm", anchors=anchors.with_columns(b2=0.5))
+
+
+def test_any_name_for_the_item_gives_each_item_its_steps_and_slope():
+    long, expected = to_long(RATINGS, RATINGS.columns[1:], response="y"), fit(RATINGS, "q*", model="gpcm")
+    tasks = long.rename({"item": "task"})
+    assert_same(fit(long, formula="y ~ 0 + factor(item) + (1 | id)", model="gpcm"), expected)
+    assert_same(fit(tasks, formula="y ~ 0 + task + (1 | id)", model="gpcm", item="task"), expected)
+    with pytest.raises(ValueError, match="no item column"):
+        fit(tasks, formula="y ~ 0 + task + (1 | id)", model="gpcm")
+
+
+def test_a_weight_of_zero_leaves_the_person_out():
+    data = WIDE.with_columns(school=(pl.col("x").rank() // 20), w=pl.col("times") * (pl.col("id") >= 200))
+    settings = {"formula": "~ 0 + item + (1 | id) + (1 | school)", "weight": "w"}
+    assert_same(fit(data, ITEMS, **settings), fit(data[200:], ITEMS, **settings))
+
+
+@pytest.mark.parametrize(("men", "reference"), [(pl.col("sex") == "M", True), ((pl.col("sex") == "M") * 1.0, 1)])
+def test_the_reference_may_be_a_boolean_or_a_number(men, reference):
+    assert_same(
+        fit(WIDE.with_columns(men), ITEMS, group="sex", reference=reference),
+        fit(WIDE, ITEMS, group="sex", reference="M"),
+    )

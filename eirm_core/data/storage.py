@@ -100,30 +100,24 @@ def read_bytes(uri: Uri) -> bytes:
 
 
 def write_bytes(uri: Uri, content: bytes | memoryview) -> None:
+    write_pieces(uri, [content])
+
+
+def write_pieces(uri: Uri, pieces: Iterable[bytes | memoryview]) -> None:
     """The file appears whole or not at all."""
     if path := local_path(uri):
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{os.urandom(8).hex()}.partial")
         try:
-            partial.write_bytes(content)
+            with partial.open("wb") as file:
+                file.writelines(pieces)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
         return
     system, name = filesystem(uri)
     with system.open_output_stream(name, compression=None) as file:
-        file.write(content)
-
-
-def copy_in(file: Path, uri: Uri) -> None:
-    """A piece at a time, for files that are too large to hold."""
-    if path := local_path(uri):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, path)
-        return
-    system, name = filesystem(uri)
-    with file.open("rb") as source, system.open_output_stream(name, compression=None) as target:
-        shutil.copyfileobj(source, target, 1 << 23)
+        file.writelines(pieces)
 
 
 def remove_folder(uri: Uri) -> None:

@@ -1,6 +1,6 @@
 """A design is a specification laid over a dataset: named columns on cells and on persons, without parameters yet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -39,6 +39,7 @@ class Design:
         placement = self.placement
         self.reader = ResponseReader.of(dataset, spec.missing, in_use)
         self.models = ItemModels.of(self.reader.items, spec)
+        self._partitions, self._levels = dataset.partitions, self._nested_levels(dataset)
         self.persons_frame = self._read_persons(dataset)
         strata, dimensions = self._strata()
         self.on_items = self._cell_design(dataset, dimensions, engine)
@@ -64,6 +65,13 @@ class Design:
     def is_offset(self, term: Term) -> bool:
         return len(term.factors) == 1 and term.factors[0] in self.placement.formula.offsets
 
+    def persons_by_partition(self) -> Iterator[pl.DataFrame]:
+        """With the nested levels' columns, which `persons_frame` leaves out: a census has too many rows for them."""
+        return (partition.persons(self.persons.columns) for partition in self._partitions)
+
+    def _nested_levels(self, dataset: Dataset) -> tuple[Key, ...]:
+        return grouping.nested_levels(dataset, self.placement)
+
     def _vocabulary(self, dataset: Dataset) -> tuple[Placement, Encoding]:
         return place(dataset, self.spec), Encoding()
 
@@ -77,7 +85,7 @@ class Design:
         require_columns(settings, self.placement.person_variables, "A setting")
         terms = [*self.placement.fixed, *(term for random in formula.random for term in random.terms)]
         names = {name for term in terms for name in term.variables} | {*filter(None, [spec.group])}
-        names |= {name for random in self.placement.groupings for name in random.by}
+        names |= {name for random in self.placement.groupings if random.by not in self._levels for name in random.by}
         names &= self.placement.person_variables
         return dataset.persons(sorted({dataset.id, *names})) if names else pl.DataFrame()
 
@@ -182,7 +190,7 @@ class Design:
 
     def _person_design(self, dataset: Dataset, strata: Strata) -> PersonDesign:
         spec, id = self.spec, self.placement.id
-        levels = grouping.nested_levels(dataset, self.placement)
+        levels = self._levels
         key = grouping.partition_key(dataset, spec, levels)
         if not grouping.is_whole(dataset, key):
             raise DesignError(

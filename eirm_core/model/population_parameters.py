@@ -1,6 +1,7 @@
 """The parameters of the population: the latent regression, group means, and covariances at every level."""
 
 import numpy as np
+import polars as pl
 from scipy.sparse.csgraph import connected_components
 
 from eirm_core.formula.terms import INTERCEPT, RandomTerm
@@ -107,10 +108,11 @@ class PopulationParameters:
         for level in self.design.persons.levels:
             n = len(level.directions)
             own, places = places[: n * n].reshape(n, n, -1), places[n * n :]
-            for random, terms, columns, design, unit in self._grouping_blocks(level):
+            by_partition = [self._level_blocks(level, persons) for persons in self.design.persons_by_partition()]
+            for parts in zip(*by_partition, strict=True):
+                (random, *_), (terms, *_), (columns, *_), products, sizes = zip(*parts, strict=True)
                 directions = level.directions[columns]
-                overlap = directions @ self.census.loading_products.sum(0) @ directions.T
-                block = self._of_units(random, terms, _unit_products(design, unit, overlap), design)
+                block = self._of_units(random, terms, sum(products), np.array(sizes))
                 rows, others = np.nonzero(block.index != NONE)
                 self.register.link(
                     own[columns[rows], columns[others]], block.index[rows, others, None], directions[rows]
@@ -118,22 +120,30 @@ class PopulationParameters:
                 blocks.append(block)
         return blocks
 
+    def _level_blocks(self, level: Grouping, persons: pl.DataFrame) -> list[tuple]:
+        """Like `_grouping_blocks`, with what `_of_units` needs in place of a row for each person."""
+        blocks = []
+        for random, terms, columns, design, unit in self._grouping_blocks(level, persons):
+            directions = level.directions[columns]
+            overlap = directions @ self.census.loading_products.sum(0) @ directions.T
+            blocks.append((random, terms, columns, _unit_products(design, unit, overlap), _typical_size(design)))
+        return blocks
+
     def _crossed(self) -> list[Effects]:
         places, effects = self.register.positions.regression[len(self.design.persons.centre) :], []
         for grouping, units in self.design.persons.crossed:
             n = len(units) * len(grouping.directions)
             own, places = places[:n].reshape(len(units), *grouping.directions.shape), places[n:]
-            for random, terms, columns, design, unit in self._grouping_blocks(grouping):
+            for random, terms, columns, design, unit in self._grouping_blocks(grouping, self.design.persons_frame):
                 index = add_effects(self.register, random, terms, units)
                 self.register.link(own[:, columns], index[..., None], grouping.directions[columns])
                 effects.append(Effects(random, terms, units, index, design, unit))
         return effects
 
     def _grouping_blocks(
-        self, grouping: Grouping
+        self, grouping: Grouping, persons: pl.DataFrame
     ) -> list[tuple[RandomTerm, tuple[str, ...], np.ndarray, np.ndarray, np.ndarray]]:
         """For each random term: its effects' names and numbers, their design, and each person's unit."""
-        persons = self.design.persons_frame
         design, unit = (
             self.design.persons.effect_design(grouping, persons),
             Units.of(persons, grouping.key).index(persons),
@@ -150,7 +160,7 @@ class PopulationParameters:
     ) -> Covariance:
         none = np.zeros(len(terms), bool)
         ((linked, held),) = _identify(products, [(np.arange(len(terms)), random.correlated, False)], none)
-        start = 0.5 / (np.sqrt((design**2).sum(0) / np.maximum((design != 0).sum(0), 1)) + 1e-300)
+        start = 0.5 / (_typical_size(design) + 1e-300)
         return self._block(":".join(random.by), terms, None, linked, held, none, start, tied=False)
 
     def _block(
@@ -185,6 +195,10 @@ class PopulationParameters:
             elif not unit[row] and (has_partner[row] or not unknown[row]):
                 block.index[row, row] = self.register.add([block.name(row, row)], sides.VARIANCE, start[row])[0]
         return block
+
+
+def _typical_size(design: np.ndarray) -> np.ndarray:
+    return np.sqrt((design**2).sum(0) / np.maximum((design != 0).sum(0), 1))
 
 
 def _unit_products(design: np.ndarray, unit: np.ndarray, overlap: float | np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from eirm_core.data import storage
@@ -54,7 +55,8 @@ def upload_run(results: Path, runs: str) -> str:
     folder = storage.join(runs, f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}")
     names = _files(results)
     for name in names:
-        storage.copy_in(results / name, storage.join(folder, name))
+        with (results / name).open("rb") as file:
+            storage.write_pieces(storage.join(folder, name), iter(partial(file.read, 2**23), b""))
     storage.write_bytes(storage.join(folder, SUCCESS), json.dumps(names).encode())
     return folder
 

@@ -149,6 +149,8 @@ def _stacked(title: str, table: pl.DataFrame) -> Chart:
 
 
 def _trend(history: pl.DataFrame) -> Chart:
+    """Years stand in their own order, and other names in that of the runs."""
+    history = history.sort(pl.col("cycle").cast(pl.Float64, strict=False), maintain_order=True, nulls_last=True)
     value, margin = history["estimate"].to_numpy(), Z_95 * history["se"].to_numpy()
     x = Axis("Cycle", -0.5, history.height - 0.5, list(enumerate(history["cycle"])))
     chart = Chart("Mean", x, Axis.around("Points", value, value - margin, value + margin).padded())

@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-from eirm_core.linking.parameters import curves_of
+from eirm_core.errors import DesignError
+from eirm_core.linking.parameters import curves_of, standardised
 from eirm_core.scoring.curves import Normal, Terms
 from eirm_core.scoring.estimators import ScoreMethod, estimator
 
@@ -13,6 +14,9 @@ def conversion_table(items: pl.DataFrame, method: ScoreMethod = "wle", prior: No
 
     With equal slopes the raw score tells all, and these are the persons' own scores.
     """
+    items = standardised(items.filter(pl.col("b").is_not_null()))
+    if items["domain"].n_unique() != 1:
+        raise DesignError("A conversion table needs the items of exactly one domain. Filter the table first.")
     curves = curves_of(items)
     chosen = estimator(curves, method, prior or Normal())
     terms = _of_total(curves.terms(chosen.nodes), curves.cells.first_outcome)

@@ -31,3 +31,14 @@ dif:
   explain: ~ context
   alerts:
     - when: new
+
+# Each cycle is linked to the bank that the one before left, and gets its tables and trends.
+publication:
+  model: two-parameter
+  school: school
+  plausible_values:
+    background: [ses]
+  tables:
+    by: [gender, language]
+    reference: {gender: girl, language: majority}
+    levels: {basic: 420, proficient: 520, advanced: 620}

@@ -225,17 +225,18 @@ def test_pisa_gaps_agree_with_the_official_ones_or_else_with_the_responses(home)
     print(gaps)
     assert gaps.height == 6
     assert gaps.filter(pl.col("domain") != "reading")["apart"].max() < 1
-    assert gaps.filter(domain="reading", by="repeated")["apart"].item() < 1.25
 
-    # Among those who took reading items, TAM's latent regression on sex, tam.mml(Y = male, pweights), gives -0.4055 SD.
+    # Among those who took reading items, these are the gaps of TAM's latent regression, tam.mml(Y, pweights), in SDs.
     took = persons.filter(pl.col("theta_reading").is_not_null())
-    w, male = took["W_FSTUWT"].to_numpy(), (took["sex"] == "Male").to_numpy()
+    for column, focal, other, expected in (("sex", "Male", "Female", -0.4055), ("repeated", "yes", "no", -0.7701)):
+        ours, theirs = (
+            gap_in_sds(took, values, column, focal, other) for values in (r"^pv\d+_reading$", official["reading"])
+        )
+        print(column, ours, theirs)
+        assert abs(ours - expected) < 0.02 < 0.04 < expected - theirs
 
-    def gap(columns):
-        y = took.select(columns).to_numpy()
-        sd = np.sqrt(np.diag(np.cov(y.T, aweights=w)))
-        return np.mean((np.average(y, 0, w * male) - np.average(y, 0, w * ~male)) / sd)
 
-    print(gap(r"^pv\d+_reading$"), gap(official["reading"]))
-    assert_allclose(gap(r"^pv\d+_reading$"), -0.4055, atol=0.015)
-    assert gap(official["reading"]) < -0.4055 - 0.045
+def gap_in_sds(persons, values, column, focal, other):
+    y, w = persons.select(values).to_numpy(), persons["W_FSTUWT"].to_numpy()
+    first, second = (np.average(y, 0, w * persons[column].eq_missing(group).to_numpy()) for group in (focal, other))
+    return np.mean((first - second) / np.sqrt(np.diag(np.cov(y.T, aweights=w))))

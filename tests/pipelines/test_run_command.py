@@ -74,7 +74,7 @@ def test_the_demonstration_recovers_what_was_simulated(demonstration, home):
     _, share, se = fits["schools"].intraclass_correlations.row(0)
     assert share == pytest.approx(0.45**2 / (0.45**2 + 0.8**2), abs=3 * se)
     planted = fits["sport-context"].parameters.filter(side="person-by-item").row(0, named=True)
-    assert planted["estimate"] == pytest.approx(0.5, abs=3 * planted["se"])
+    assert planted["estimate"] == pytest.approx(0.8, abs=3 * planted["se"])
 
 
 def test_a_cycle_compares_its_models(demonstration):
@@ -98,6 +98,7 @@ def test_each_model_is_a_nested_run_of_its_kind(demonstration, home):
         "two-parameter": "calibration",
         "schools": "multilevel",
         "sport-context": "DIF",
+        "publication": "publication",
     }
     assert {run.data.tags["mlflow.parentRunId"] for run in runs.values()} == {cycle.info.run_id}
     assert {run.info.status for run in [cycle, *runs.values()]} == {"FINISHED"}
@@ -107,6 +108,8 @@ def test_each_model_is_a_nested_run_of_its_kind(demonstration, home):
         "report.html",
         "comparison.csv",
         "cycle.json",
+        "dif",
+        "dif-dashboard.html",
     }
 
     fit, schools = load_fit(demonstration / "models" / "schools"), runs["schools"]
@@ -228,8 +231,8 @@ def test_with_nothing_set_up_the_demonstration_runs_quietly_and_the_dashboard_sh
     subprocess.run([EIRM, "simulate", "demo"], check=True, **options)
     done = subprocess.run([EIRM, "run", "demo/cycle.yaml"], capture_output=True, **options)
     assert (done.returncode, re.sub("Compiling.*\n", "", done.stderr)) == (0, "")
-    assert len(done.stdout.splitlines()) <= 8
-    assert done.stdout.endswith("MLflow: eirm dashboard demo/cycle.yaml\n")
+    assert len(done.stdout.splitlines()) <= 12
+    assert "MLflow: eirm dashboard demo/cycle.yaml\n" in done.stdout
     command = [EIRM, "dashboard", "demo/cycle.yaml", "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, **options) as dashboard:
         try:

@@ -113,6 +113,6 @@ def test_the_wles_of_the_first_international_mathematics_study():
         outside("data", "fims-aus-jpn", "responses.csv"), outside("data", "fims-aus-jpn", "items.csv"), id="student"
     )
     expected = [[-4.1298, 1.568], [0.0721, 0.648], [4.2168, 1.559]]
-    table = conversion_table(parameters_of(model))
+    table = conversion_table(model.items)
     assert_allclose(table["theta", "se"][[0, 7, 14]], expected, atol=6e-4)
     assert_allclose(model.scores("wle")["theta"].round(6).unique().sort(), table["theta"], atol=1e-5)

@@ -35,13 +35,17 @@ def serve(store: Store, port: int) -> Iterator[str]:
 
 
 def first_page(store: Store, server: str, programme: str | None) -> str:
-    """The programme's runs, or else those of the newest programme."""
+    """The programme's DIF dashboard or else its runs; without a programme, those of the newest."""
+    from eirm_pipelines.dif.records import dashboard_page
     from eirm_pipelines.tracking import open_client
 
     client = open_client(store)
     named = client.get_experiment_by_name(programme) if programme else None
     newest = [named] if named else client.search_experiments(max_results=1, order_by=["creation_time DESC"])
-    return experiment_page(server, newest[0].experiment_id) if newest else server
+    if not newest:
+        return server
+    experiment = newest[0].experiment_id
+    return dashboard_page(client, server, experiment) or experiment_page(server, experiment)
 
 
 @contextmanager

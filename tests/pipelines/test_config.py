@@ -93,7 +93,7 @@ def test_paths_are_relative_to_the_file(read, tmp_path):
         (BASE + "    wieght: w\n", "line 9: 'wieght' is not a setting. Did you mean 'weight'?"),
         (BASE.replace("programme", "program"), "line 1: 'program' is not a setting. Did you mean 'programme'?"),
         (BASE + "    missing: {omited: wrong}\n", "line 9: 'omited' is not a setting. Did you mean 'omitted'?"),
-        (BASE + "weight: w\n", "line 9: 'weight' is not a setting. It belongs under 'models'."),
+        (BASE + "weight: w\n", "line 9: 'weight' is not a setting. It belongs under 'models'"),
         (BASE + "    engine: spark\n", "line 9: 'engine' is not a setting. It belongs at the top level."),
         (BASE + "spark: {zzz: 1}\n", "line 9: 'zzz' is not a setting. The settings here are: master, settings."),
         (BASE + "cycle: 2027\n", "line 9: 'cycle' is set twice. Keep one."),

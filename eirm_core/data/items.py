@@ -22,6 +22,7 @@ from eirm_core.data.readers.table import ROW
 from eirm_core.data.rules import BadRule, Rule, parse_key, parse_rule, parse_scoring
 from eirm_core.data.text import as_code, fold, respell
 
+INFERRED = "max_score_inferred"  # marks the items whose highest score is only what the data show
 RULE_COLUMNS = ("item", "key", "scoring", "collapse", "max_score", *KINDS, "status", "part_of", "model")
 Row = dict[str, Any]
 
@@ -57,6 +58,8 @@ class ItemTable:
         ]
         rows = self.frame.filter(self.frame["item"].is_in(self.scaled))
         items = rows.drop("max_score", strict=False).insert_column(1, pl.Series("max_score", tops, pl.Int64))
+        if any(inferred := [self.rules[item].max_score is None for item in items["item"]]):
+            items = items.with_columns(pl.Series(INFERRED, inferred))
         unscaled = pl.DataFrame([*self.unscaled.items()], schema={"item": pl.String, "reason": pl.String}, orient="row")
         return {
             "items": items,

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dpotrf, dpotri
 
+from eirm_core.errors import listed
 from eirm_core.estimation.laplace import SharedPosterior
 from eirm_core.estimation.objective import Point
 from eirm_core.estimation.optimiser import runaway_slopes
@@ -60,7 +61,15 @@ def assess(model: Model, point: Point, shared: SharedPosterior | None) -> Uncert
         carrying[shared.index] = shared.gain
         covariance = carrying @ covariance @ carrying.T
         covariance[np.ix_(shared.index, shared.index)] += shared.covariance
-    return Uncertainty(x, covariance, bread, boundary, _runaway(model, x) or faults or _unbounded(model, point, bread))
+    return Uncertainty(
+        x,
+        covariance,
+        bread,
+        boundary,
+        _runaway([model.parameters.names[k] for k in runaway_slopes(model, x)])
+        or faults
+        or _unbounded(model, point, bread),
+    )
 
 
 def _on_boundary(block: Covariance, point: Point) -> np.ndarray:
@@ -86,10 +95,9 @@ def _inverse(information: np.ndarray, complete: np.ndarray, names: np.ndarray) -
     return np.full(information.shape, np.nan), [fault]
 
 
-def _runaway(model: Model, x: np.ndarray) -> list[str]:
-    names = [model.parameters.names[k] for k in runaway_slopes(model, x)[:8]]
+def _runaway(names: list[str]) -> list[str]:
     fault = (
-        f"No finite estimate for {', '.join(names)}, as happens when items copy each other or few persons took them. "
+        f"No finite estimate for {listed(names)}, as happens when items copy each other or few persons took them. "
         "Drop or merge those items, or steady the slopes with `slope_prior`, for instance (1, 2)."
     )
     return [fault] if names else []
@@ -108,4 +116,6 @@ def _unbounded(model: Model, point: Point, bread: np.ndarray) -> list[str]:
     if not wild.shape[0]:
         return []
     names = [model.parameters.names[k] for k in np.flatnonzero(abs(wild).max(0).toarray() * se > WILD / 5)[:8]]
-    return [f"No finite estimate for {', '.join(names)}: the responses are all alike there. Remove it or merge levels."]
+    if slopes := [name for name in names if name.startswith("slope:")]:
+        return _runaway(slopes)
+    return [f"No finite estimate for {listed(names)}: the responses are all alike there. Remove it or merge levels."]

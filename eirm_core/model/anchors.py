@@ -1,6 +1,6 @@
 """Items whose parameters are given, in the convention of `Fit.items`: the logit of step k is a (theta - b_k)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -8,6 +8,7 @@ from scipy import sparse
 
 from eirm_core.errors import DesignError, listed
 from eirm_core.model.design import Design
+from eirm_core.model.item_models import POLYTOMOUS
 from eirm_core.model.register import Register
 from eirm_core.model.scale import least_squares
 
@@ -19,6 +20,7 @@ class Anchors:
     """`rows` maps an item to its values among `a`, `b`, `c`, `a1`... and `b1`...; those not given are estimated."""
 
     rows: dict[str, dict[str, float]]
+    models: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: pl.DataFrame, items: pl.Series) -> "Anchors":
@@ -27,6 +29,7 @@ class Anchors:
         values = table.select(pl.col(r"^([ab]\d*|c)$")).columns
         if "item" not in table or not values:
             raise DesignError("The anchor table needs the column 'item', and some of a, b, c and b1, b2 and so on.")
+        stated = table.select("item", "model").cast(pl.String).drop_nulls().rows() if "model" in table else []
         table = table.select(pl.col("item").cast(pl.String), *values)
         if (repeated := table.filter(pl.col("item").is_duplicated())).height:
             raise DesignError(f"The anchor table lists item '{repeated['item'][0]}' twice. Keep one row.")
@@ -40,13 +43,16 @@ class Anchors:
         }
         if not any(rows.values()):
             raise DesignError("The anchor table gives no value for any item of this test. Check the items' names.")
-        return cls({item: row for item, row in rows.items() if row})
+        models = {spelling[item.lower()]: model.lower() for item, model in stated if item.lower() in spelling}
+        return cls({item: row for item, row in rows.items() if row}, models)
 
     def locates(self, item: str) -> bool:
         return any(name.startswith("b") for name in self.rows.get(item, ()))
 
     def applied(self, design: Design, register: Register, of_item_alone: np.ndarray) -> sparse.csr_array:
         """Fix the register's offsets, and return its new matrix. Terms such as raters and DIF still act on anchors."""
+        if any(set(random.by) <= design.placement.item_variables for random in design.placement.on_cells):
+            raise DesignError("Anchors do not combine with random items. Use `0 + item`, or leave the anchors out.")
         places, offset = register.positions.coefficients[:, 0], register.offset
         names = design.reader.items["item"].cast(pl.String).to_numpy()[design.on_items.item_of_predictor]
         given, ties = np.full(len(offset), np.nan), sparse.lil_array((len(offset), len(offset)))
@@ -86,6 +92,14 @@ class Anchors:
         n_steps, model = design.models.families[number].n_steps, design.models.names[number]
         if row.get("c", 0) and model != "3pl":
             raise DesignError(f"Anchor '{item}' has a guessing parameter, but its model here is {model}. Make it 3pl.")
+        if n_steps > 1 and POLYTOMOUS.get(self.models.get(item, model)) != POLYTOMOUS.get(model):
+            raise DesignError(
+                f"Anchor '{item}' comes from a {self.models[item]}, and its steps mean nothing in a {model}."
+            )
+        if model == "grm" and row.get(f"b{step}", -np.inf) >= row.get(f"b{step + 1}", np.inf) and row.get("a", 1) > 0:
+            raise DesignError(
+                f"Anchor '{item}' has b{step} above b{step + 1}, but a graded model's thresholds must rise."
+            )
         if step == 0:
             return {"c": max(row["c"], 1e-12)} if "c" in row else {}
         steps = {name for name in row if name.startswith("b") and name != "b"}
@@ -94,7 +108,7 @@ class Anchors:
         if self.locates(item) and (steps or n_steps > 1) and steps != {f"b{k + 1}" for k in range(n_steps)}:
             raise DesignError(
                 f"Anchor '{item}' is scored 0 to {n_steps} here, so it needs {'b1 to ' * (n_steps > 1)}b{n_steps}, "
-                f"but it has {', '.join(sorted(steps)) or 'only b'}. Mend the table, or remove the anchor."
+                f"but it has {', '.join(sorted(steps)) or 'only b'}. If nobody chose the top score, give `max_score`."
             )
         return {
             name: row.get(f"{name}{step}", row.get(name, 0.0)) for name in "ab" if {name, f"{name}{step}"} & row.keys()

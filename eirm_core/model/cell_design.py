@@ -77,6 +77,12 @@ class CellDesign:
             steps = pl.Enum([str(step) for step in range(1, self.step.max() + 1)])
             frame = frame.with_columns(pl.Series(STEP, np.maximum(self.step, 1)).cast(pl.String).cast(steps))
         self.predictors = frame
+        # An item outside every testlet has no value for it, and simply does not load there.
+        elsewhere = {name for term in placement.fixed for name in term.variables} | placement.discrete_variables
+        of_dimensions = {
+            name for effects in dimensions for term in effects.terms for name in term.variables
+        } - elsewhere
+        self._partial = {name for name in of_dimensions & set(reader.items.columns) if frame[name].has_nulls()}
         self.covariates: dict[Parts, int] = {(): 0}
         self.n_covariates = 0
 
@@ -93,6 +99,7 @@ class CellDesign:
         if self.survey.is_given:
             return
         frame = self.predictors.filter(self.step > 0) if rows is None else rows
+        frame = frame.drop_nulls(list(factor.variables & self._partial)) if factor.variables & self._partial else frame
         if DIMENSION in factor.variables - set(frame.columns):
             raise FormulaError(f"'{DIMENSION}' has a meaning only in the formula for slopes.")
         on_responses = not factor.variables <= self.placement.item_variables and factor.variables <= set(
@@ -122,7 +129,12 @@ class CellDesign:
         """(n_slots, k). Guessing parameters get nothing."""
         continuous = self._continuous(parts)
         discrete = tuple(part for part in parts if part not in continuous)
-        names, matrix = self.encoding.columns(discrete, self.predictors)
+        frame, known = self.predictors, np.ones(len(self.step), bool)
+        for name in self._partial.intersection(name for factor, _ in parts for name in factor.variables):
+            known &= frame[name].is_not_null().to_numpy()
+            frame = frame.with_columns(pl.col(name).forward_fill().backward_fill())
+        names, matrix = self.encoding.columns(discrete, frame)
+        matrix = matrix if known.all() else sparse.csr_array(matrix * known[:, None])
         own = self.encoding.names(continuous)
         names = tuple(joined(name, other) for other in own for name in names)
         start = self.covariates[continuous]
@@ -140,7 +152,7 @@ class CellDesign:
         blocks = [sparse.csr_array((self.n_slots, 0))]
         for random, terms in dimensions:
             if len(random.by) > 1:
-                units = Units.of(self.predictors, random.by[1:])
+                units = Units.of(self.predictors.drop_nulls(random.by[1]), random.by[1:])
                 found = [
                     Columns(
                         tuple(f"{random.by[1]}[{u}]" for u in units.labels),
@@ -156,6 +168,14 @@ class CellDesign:
         limit_dimensions(len(names))
         loadings = Loadings(tuple(names), tuple(sources), sparse.hstack(blocks).toarray())
         constant = self.columns(()).matrix.toarray()
+        gaps = (
+            name
+            for name in [*self._partial, *(r.by[1] for r, _ in dimensions if r.by[1:])]
+            if self.predictors[name].has_nulls()
+        )
+        if (gap := next(gaps, None)) and len(idle := np.flatnonzero(constant[:, 0] * ~loadings.matrix.any(1))):
+            item = self.predictors["item"][int(idle[0]) // (1 + self.n_covariates)]
+            raise DesignError(f"Item '{item}' has no value for '{gap}', so it loads on no dimension. Give it one.")
         if names and (not needs_constant or loadings.direction(constant[:, 0]) is not None):
             return loadings
         return Loadings((*names, INTERCEPT), (*sources, None), np.hstack([loadings.matrix, constant]))

@@ -18,6 +18,7 @@ class Covariance:
     fixed : (k, k) the factor where there is no parameter
     unit  : (k,) which variances are 1 by convention
     held  : (k, k) entries of the covariance that the design cannot identify; a parameter there is redundant
+    undetermined : those, and the entries whose value depends on how they are held
     """
 
     level: str
@@ -27,6 +28,7 @@ class Covariance:
     fixed: np.ndarray
     unit: np.ndarray
     held: np.ndarray
+    undetermined: np.ndarray | bool = False
 
     @property
     def parameters(self) -> np.ndarray:

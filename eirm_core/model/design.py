@@ -166,7 +166,17 @@ class Design:
             return loadings
         if len(loadings.names) > 1 or loadings.sources[0] is None or self.placement.slopes:
             raise DesignError("With `factors`, leave out `slopes` and write the persons' effects as (1 | id).")
+        if self.placement.groupings or any(map(self.placement.in_trait, self.placement.fixed)):
+            raise DesignError(
+                "Exploratory axes are arbitrary, so no predictor or school can act on them. Remove those terms."
+            )
+        if self.spec.group and self.spec.rotation != "none":
+            raise DesignError(
+                "The groups' covariances are not rotated. With `factors` and `group`, set rotation to 'none'."
+            )
         limit_dimensions(count)
+        if ((n_items := self.reader.items.height) - count) ** 2 < n_items + count or count >= n_items:
+            raise DesignError(f"{n_items} items cannot identify {count} factors. Ask for fewer.")
         names = tuple(f"F{number + 1}" for number in range(count))
         return Loadings(names, loadings.sources * count, np.repeat(loadings.matrix, count, 1))
 

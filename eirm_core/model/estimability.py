@@ -5,6 +5,7 @@ import polars as pl
 from scipy import sparse
 from scipy.linalg.lapack import dpotrf
 
+from eirm_core.data.items import INFERRED
 from eirm_core.errors import DesignError, listed
 from eirm_core.model import register as sides
 from eirm_core.model.anchors import Anchors
@@ -46,6 +47,13 @@ def items_to_set_aside(design: Design, census: Census, anchors: Anchors | None) 
         elif own_steps and models.names[number] not in SHARE_STEPS and len(used) <= models.families[number].n_steps:
             empty = sorted(set(range(models.families[number].n_categories)) - set(used))
             gaps.append(f"'{item}' (nobody scores {' or '.join(map(str, empty))})")
+    shared = np.flatnonzero(((models.names == "rsm") | (not own_steps)) & (models.n_steps > 1) & (weighted.sum(1) > 0))
+    if len(shared) and not anchors and not design.spec.bundles:
+        _refuse_guessed_scales(design, shared)
+        for n_steps in np.unique(models.n_steps[shared]):
+            pooled = weighted[shared[models.n_steps[shared] == n_steps], : n_steps + 1].sum(0)
+            if unused := [str(score) for score in np.flatnonzero(pooled == 0)]:
+                gaps.append(f"the items scored 0 to {n_steps} (nobody scores {listed(unused)})")
     if gaps:
         raise DesignError(
             f"A step has no finite difficulty in {listed(gaps)}. "
@@ -53,6 +61,19 @@ def items_to_set_aside(design: Design, census: Census, anchors: Anchors | None) 
             "lower `max_score`, or anchor the item."
         )
     return reasons
+
+
+def _refuse_guessed_scales(design: Design, shared: np.ndarray) -> None:
+    """An item whose top category nobody chose would pass for another rating scale."""
+    items = design.reader.items[shared]
+    short = items.filter(pl.col("max_score") < pl.col("max_score").max(), INFERRED) if INFERRED in items else items[:0]
+    if short.height:
+        longest = items.sort("max_score", descending=True, maintain_order=True).row(0, named=True)
+        raise DesignError(
+            f"The items share their steps, but '{longest['item']}' has scores up to {longest['max_score']} and "
+            f"{listed(short['item'].cast(pl.String).to_list())} less. Give each item's `max_score` in the item table, "
+            "and declare any code for a missing response."
+        )
 
 
 def refuse_thin(design: Design, census: Census) -> None:

@@ -46,7 +46,7 @@ class Units:
         key = self.values.columns
         numbered = self.values.with_row_index("\0unit")
         found = frame.select(key).join(numbered, on=key, how="left", maintain_order="left", nulls_equal=True)
-        return found["\0unit"].to_numpy().astype(np.int32)
+        return found["\0unit"].cast(pl.Int32).fill_null(-1).to_numpy(writable=True)
 
 
 def nested_levels(dataset: Dataset, placement: Placement) -> tuple[Key, ...]:

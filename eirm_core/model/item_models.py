@@ -34,6 +34,7 @@ class ItemModels:
             if name not in get_args(ModelName):
                 raise DesignError(f"Item '{item}' has the model '{own}'. Choose from {', '.join(get_args(ModelName))}.")
             name = (ON_POLYTOMOUS if top > 1 else ON_BINARY).get(name, name)
+            name = {"rasch": "2pl", "pcm": "gpcm"}.get(name, name) if spec.factors else name
             family = POLYTOMOUS.get(name, Adjacent) if top > 1 else Guessing if name == "3pl" else Sequential
             if len(members) > 1:
                 name, family = "2pl bundle" if name in FREE_SLOPE else "bundle", Baseline

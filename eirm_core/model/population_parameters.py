@@ -2,7 +2,6 @@
 
 import numpy as np
 import polars as pl
-from scipy.sparse.csgraph import connected_components
 
 from eirm_core.formula.terms import INTERCEPT, RandomTerm
 from eirm_core.model import register as sides
@@ -12,6 +11,7 @@ from eirm_core.model.census import Census
 from eirm_core.model.covariance import NONE, Covariance
 from eirm_core.model.design import Design
 from eirm_core.model.grouping import Units
+from eirm_core.model.identification import Finding, identify, unit_products
 from eirm_core.model.person_design import Grouping
 from eirm_core.model.register import Register
 from eirm_core.model.scale import Scale, correlation_form, independent
@@ -35,8 +35,11 @@ class PopulationParameters:
         on_cells: list[Effects],
     ) -> None:
         self.design, self.register, self.census = design, register, census
+        # A dimension that the reference group never saw takes its origin and unit from the first group that did.
+        seen, reference = np.diagonal(census.loading_products, axis1=1, axis2=2) > 0, design.persons.strata.reference
+        self._sets_scale = np.where(seen[reference], reference, seen.argmax(0))
         self._regression()
-        self._means(located & ~scale.absorbs_shift)
+        self._means(located & ~scale.absorbs_shift, np.where(scale.absorbs_shift, self._sets_scale, reference))
         self.persons = [
             block for stratum in range(len(design.persons.strata)) for block in self._of_persons(stratum, scale)
         ]
@@ -45,7 +48,7 @@ class PopulationParameters:
         register.link(later, register.add([f"{CLASS}[{k + 2}] (log-odds)" for k in range(len(later))], sides.MIXING))
         effects = [*on_cells, *self._crossed()]
         self.shared = [
-            (e, self._of_units(e.random, e.terms, _unit_products(e.design, e.unit, 1.0), e.design)) for e in effects
+            (e, self._of_units(e.random, e.terms, unit_products(e.design, e.unit, 1.0), e.design)) for e in effects
         ]
 
     def _regression(self) -> None:
@@ -59,7 +62,7 @@ class PopulationParameters:
             else:
                 self.register.link(rows, self.register.add(term.names, sides.PERSON)[:, None], term.directions)
 
-    def _means(self, anchored: np.ndarray) -> None:
+    def _means(self, anchored: np.ndarray, reference: np.ndarray) -> None:
         """The reference group's mean is 0 unless anchors place it."""
         strata, places, names = self.design.persons.strata, self.register.positions.means, self.design.loadings.names
         if not strata.units:
@@ -68,14 +71,14 @@ class PopulationParameters:
             return
         for stratum, label in enumerate(strata.labels):
             free = independent(correlation_form(self.census.loading_products[stratum]), 1e-9)
-            for d in np.flatnonzero(free & (anchored | (stratum != strata.reference))):
+            for d in np.flatnonzero(free & (anchored | (stratum != reference))):
                 name = joined(f"{self.design.spec.group}[{label}]", names[d])
                 self.register.link(places[stratum, d], self.register.add([name], sides.PERSON))
 
     def _of_persons(self, stratum: int, scale: Scale) -> list[tuple[np.ndarray, Covariance]]:
         loadings, strata = self.design.loadings, self.design.persons.strata
         is_reference = stratum == strata.reference
-        unit = scale.absorbs_stretch & is_reference
+        unit = scale.absorbs_stretch & (self._sets_scale == stratum)
         sources = [source for source in dict.fromkeys(loadings.sources) if source]
         members = [np.flatnonzero([source == other for other in loadings.sources]) for source in sources]
         orthogonal = bool(self.design.spec.factors) and is_reference
@@ -83,16 +86,16 @@ class PopulationParameters:
             (dims, source.correlated and not orthogonal, len(source.by) > 1)
             for dims, source in zip(members, sources, strict=True)
         ]
-        findings = _identify(self.census.pair_products[stratum], shapes, unit)
+        findings = identify(self.census.pair_products[stratum], shapes, unit)
         # Dimensions that share responses share the variance at the start.
         load = np.abs(loadings.matrix)
         size = np.sqrt((load**2).sum(0) / np.maximum((load > 0).sum(0), 1)) + 1e-300
         start = np.where(np.arange(len(size)) == 0, 1.0, 1 / np.sqrt(max((load > 0).sum(1).max(), 1))) / size
         blocks = []
-        for source, (dims, _, tied), (linked, held) in zip(sources, shapes, findings, strict=True):
+        for source, (dims, _, tied), finding in zip(sources, shapes, findings, strict=True):
             terms = tuple(loadings.names[d] for d in dims)
             block = self._block(
-                ":".join(source.by), terms, strata.labels[stratum], linked, held, unit[dims], start[dims], tied
+                ":".join(source.by), terms, strata.labels[stratum], finding, unit[dims], start[dims], tied
             )
             places = self.register.positions.factors[stratum][np.ix_(dims, dims)]
             direct = (block.index != NONE) & ~block.unit[:, None]
@@ -126,7 +129,7 @@ class PopulationParameters:
         for random, terms, columns, design, unit in self._grouping_blocks(level, persons):
             directions = level.directions[columns]
             overlap = directions @ self.census.loading_products.sum(0) @ directions.T
-            blocks.append((random, terms, columns, _unit_products(design, unit, overlap), _typical_size(design)))
+            blocks.append((random, terms, columns, unit_products(design, unit, overlap), _typical_size(design)))
         return blocks
 
     def _crossed(self) -> list[Effects]:
@@ -159,22 +162,22 @@ class PopulationParameters:
         self, random: RandomTerm, terms: tuple[str, ...], products: np.ndarray, design: np.ndarray
     ) -> Covariance:
         none = np.zeros(len(terms), bool)
-        ((linked, held),) = _identify(products, [(np.arange(len(terms)), random.correlated, False)], none)
+        (finding,) = identify(products, [(np.arange(len(terms)), random.correlated, False)], none)
         start = 0.5 / (_typical_size(design) + 1e-300)
-        return self._block(":".join(random.by), terms, None, linked, held, none, start, tied=False)
+        return self._block(":".join(random.by), terms, None, finding, none, start, tied=False)
 
     def _block(
         self,
         level: str,
         terms: tuple[str, ...],
         stratum: str | None,
-        linked: np.ndarray,
-        held: np.ndarray,
+        finding: Finding,
         unit: np.ndarray,
         start: np.ndarray,
         tied: bool,
     ) -> Covariance:
         """A variance that cannot be identified is held at 0, or at 1 if its covariances can be."""
+        linked, held, undetermined = finding
         unknown = np.diag(held)
         has_partner = linked.sum(1) > 1
         unit = unit | (unknown & has_partner & (level.split(":")[0] == self.design.placement.id))
@@ -186,6 +189,7 @@ class PopulationParameters:
             np.diag(unit * 1.0),
             unit,
             held,
+            undetermined,
         )
         for row, column in zip(*np.nonzero(np.tril(linked)), strict=True):
             if row != column:
@@ -199,46 +203,3 @@ class PopulationParameters:
 
 def _typical_size(design: np.ndarray) -> np.ndarray:
     return np.sqrt((design**2).sum(0) / np.maximum((design != 0).sum(0), 1))
-
-
-def _unit_products(design: np.ndarray, unit: np.ndarray, overlap: float | np.ndarray) -> np.ndarray:
-    by_unit = np.array([[np.bincount(unit, first * second) for second in design.T] for first in design.T])
-    by_unit *= np.asarray(overlap)[..., None]
-    return np.einsum("abu,cdu->abcd", by_unit, by_unit)
-
-
-def _identify(
-    products: np.ndarray, blocks: list[tuple[np.ndarray, bool, bool]], unit: np.ndarray
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each block (dimensions, correlated, tied): the entries of its factor to estimate, and those not identified.
-
-    The data reach a covariance S only through z' S w, for the design rows z and w of two responses of one unit.
-    `products` (k, k, k, k) is the sum of z[a] z[b] w[c] w[d] over such pairs.
-    """
-    variances = [
-        [(d, d) for d in group]
-        for dims, _, tied in blocks
-        for group in ([dims] if tied else dims[:, None])
-        if not unit[group[0]]
-    ]
-    covariances = [
-        [(row, column)]
-        for dims, correlated, tied in blocks
-        if correlated and not tied
-        for row in dims
-        for column in dims
-        if column < row
-    ]
-    patterns = np.zeros((len(variances) + len(covariances), len(unit), len(unit)))
-    for pattern, entries in zip(patterns, variances + covariances, strict=True):
-        rows, columns = np.transpose(entries)
-        pattern[rows, columns] = pattern[columns, rows] = 1
-    flat = patterns.reshape(len(patterns), len(unit) ** 2)
-    gram = correlation_form(flat @ products.transpose(0, 2, 1, 3).reshape(len(unit) ** 2, -1) @ flat.T)
-    held, informed = (patterns[chosen].sum(0) > 0 for chosen in (~independent(gram, 1e-8), np.diag(gram) > 0))
-    findings = []
-    for dims, _, _ in blocks:
-        # Effects that no chain of covariances joins stay uncorrelated; within a chain, a zero might be infeasible.
-        component = connected_components(informed[np.ix_(dims, dims)], directed=False)[1]
-        findings.append((component[:, None] == component, held[np.ix_(dims, dims)]))
-    return findings

@@ -62,10 +62,7 @@ def _on_classes(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) 
 
 
 def unidentified(model: Model) -> list[str]:
-    names = [block.name(row, column) for block in model.covariances for row, column in np.argwhere(np.tril(block.held))]
-    names = list(dict.fromkeys(names))
-    return (
-        [f"The design cannot identify {listed(names)}: held fixed, and not counted among the parameters."]
-        if names
-        else []
-    )
+    entries = ((block, np.argwhere(np.tril(block.held | block.undetermined))) for block in model.covariances)
+    names = list(dict.fromkeys(block.name(row, column) for block, places in entries for row, column in places))
+    note = f"The design cannot identify {listed(names)}. What is redundant is held fixed, and not counted."
+    return [note] if names else []

@@ -69,7 +69,7 @@ def _entries(block: Covariance) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _covariances(block: Covariance, rows: np.ndarray, columns: np.ndarray, x: np.ndarray) -> np.ndarray:
-    return np.where(block.held, np.nan, block.matrix(x))[rows, columns]
+    return np.where(block.undetermined, np.nan, block.matrix(x))[rows, columns]
 
 
 def _standardised(block: Covariance, rows: np.ndarray, columns: np.ndarray, x: np.ndarray) -> np.ndarray:

@@ -36,7 +36,8 @@ def test_columns_are_sorted_by_what_they_are_constant_within(verbal):
     frame = verbal.rename({"item": "question"}).with_columns(study=1, seconds=np.arange(verbal.height))
     dataset = load(frame, None, Layout(response="value", item="question"))
     assert dataset.person_columns == ("id", "Gender", "Anger", "study")
-    assert dataset.items.columns == ["item", "max_score", "btype", "situ", "mode", "situation", "question"]
+    properties = ["btype", "situ", "mode", "situation", "question"]
+    assert dataset.items.columns == ["item", "max_score", *properties, "max_score_inferred"]
     assert dataset.response_columns == ("seconds",)
     assert dataset.partitions[0].responses(MissingRules(), ["seconds"]).columns["seconds"][:3].to_list() == [
         0,

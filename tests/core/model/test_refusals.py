@@ -24,6 +24,8 @@ ITEMS = oracle.item_table(6, kind=list("aaabbb"))
 BASE = "~ 0 + item + (1 | id)"
 in_a = pl.col("land") == "A"
 UNLINKED = WIDE.with_columns(pl.when(in_a).then(pl.col("^q0[1-3]$")), pl.when(~in_a).then(pl.col("^q0[4-6]$")))
+RATED = oracle.wide(sum(oracle.binary(rng, THETA[:, None] - np.full(6, b)) for b in (-1, 0, 1)))
+STEPS = pl.DataFrame({"item": "q01", "a": 1.0, "b1": -1.0, "b2": 0.5, "b3": 1.0})
 
 
 def without(column, row=7):
@@ -58,6 +60,13 @@ CASES = [
     (WIDE.with_columns(school=1), {"cluster": "school"}, "in one cluster"),
     (WIDE.with_columns(w=in_a * 1.0), {"group": "land", "weight": "w"}, "Nobody in the group B"),
     (WIDE.with_columns(pl.col("^q0[2-6]$") * 0), {}, "One item alone"),
+    (RATED.with_columns(pl.col("^q.*$") + 1), {"model": "rsm"}, "the items scored 0 to 4 (nobody scores 0)"),
+    (RATED.with_columns(pl.col("q03").clip(0, 2)), {"model": "rsm"}, "has scores up to 3 and q03 less"),
+    (RATED, {"model": "grm", "anchors": STEPS.with_columns(b3=0.0)}, "thresholds must rise"),
+    (RATED, {"model": "grm", "anchors": STEPS.with_columns(model=pl.lit("gpcm"))}, "comes from a gpcm"),
+    (RATED, {"formula": "~ (1 | id) + (1 | item)", "anchors": STEPS}, "do not combine with random items"),
+    (WIDE, {"factors": 4}, "6 items cannot identify 4 factors"),
+    (WIDE, {"factors": 2, "formula": BASE + " + x"}, "axes are arbitrary"),
     (WIDE, {"model": "4pl"}, "There is no model '4pl'"),
     (WIDE, {"guessing": "~ 1"}, "no item follows the 3pl"),
     (WIDE, {"nodes": 0}, "at least 1"),
@@ -134,3 +143,29 @@ def test_running_out_of_passes_is_not_convergence():
     fitted = fit(WIDE, ITEMS, model="2pl", max_passes=3)
     assert not fitted.converged
     assert any("did not converge" in note for note in fitted.notes)
+
+
+def test_a_variance_that_depends_on_a_held_covariance_is_not_shown():
+    fitted = fit(WIDE.with_columns(b=~in_a * 1), ITEMS, formula="~ 0 + item + b + (1 + b | id)")
+    by_group = fit(WIDE, ITEMS, group="land")
+    assert (fitted.deviance, fitted.n_parameters) == (pytest.approx(by_group.deviance, abs=0.01), by_group.n_parameters)
+    assert estimate(fitted, "var(id)") == pytest.approx(estimate(by_group, "var(id)[A]"), abs=0.002)
+    assert estimate(fitted, "var(b | id)") is None
+
+
+def test_a_domain_that_the_reference_group_never_saw_takes_its_scale_from_another():
+    data = WIDE.with_columns(pl.when(~in_a).then(pl.col("^q0[4-6]$")))
+    settings = {"formula": "~ 0 + item + (0 + kind || id)", "group": "land", "slopes": "~ 0 + kind"}
+    first, second = (fit(data, ITEMS, **settings, reference=land) for land in "AB")
+    assert first.converged
+    assert (first.deviance, first.n_parameters) == (pytest.approx(second.deviance, abs=0.01), second.n_parameters)
+
+
+def test_an_item_may_be_in_no_testlet_but_must_have_a_dimension():
+    items = ITEMS.with_columns(passage=pl.Series(["u", "u", "v", "v", None, None]))
+    by_hand = items.with_columns(u=pl.Series([1, 1, 0, 0, 0, 0]), v=pl.Series([0, 0, 1, 1, 0, 0]))
+    fitted = fit(WIDE, items, formula=BASE + " + (0 + passage || id)", nodes=1)
+    assert fitted.deviance == pytest.approx(fit(WIDE, by_hand, formula=BASE + " + (0 + u + v || id)", nodes=1).deviance)
+    assert fit(WIDE, items, formula=BASE + " + (1 | id:passage)", nodes=1).n_parameters == 8
+    with pytest.raises(InputError, match="'q05' has no value for 'passage'"):
+        fit(WIDE, items, formula="~ 0 + item + (0 + passage | id)")

@@ -8,9 +8,10 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 from command_line import eirm
+from datasets import VERBAL
 from eirm_core import InputError, Layout, MissingRules, fit
 from eirm_core.data import partitioning
-from eirm_core.data.layout import Decision
+from eirm_core.data.layout import Decision, Trailing
 from eirm_core.data.tables import read_table
 from eirm_core.engine import Threads
 from eirm_core.estimation.calibrate import calibrate
@@ -154,6 +155,20 @@ def test_the_bank_reads_raw_answers_with_the_cycles_keys_codes_and_decisions(cyc
     assert_allclose(bank.score(raw)["score"], by_total.gather(totals), atol=1e-3)
     with pytest.raises(InputError, match="hold no item of the bank"):
         bank.score(raw.rename({name: f"other_{name}" for name in names}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["rsm", "grm", "nominal", "sequential", "3pl"])
+def test_the_same_responses_again_show_no_trend_in_any_family(model, tmp_path):
+    items = pl.read_csv(VERBAL / "items.csv").select("item")
+    wide = pl.read_csv(VERBAL / "responses_wide.csv")
+    wide = wide.with_columns(w=1.0, school=pl.int_range(316) // 8, sex="Gender", ses="Anger")
+    wide = wide.with_columns(pl.col(items["item"].to_list()).clip(0, 1 if model == "3pl" else 2))
+    programme = Programme(tmp_path, model, layout=Layout(omitted=(9,), trailing=Trailing()))
+    bank = programme.run(0, (wide, items)).bank
+    assert_frame_equal(bank.score(wide), programme.table("students/scores"))
+    for method in ("fixed", "concurrent", "haebara"):
+        assert_allclose(programme.run(1, (wide, items), bank, link=Linking(method)).summary["mean"], 500, atol=0.1)
 
 
 def test_a_first_cycle_continues_an_imported_scale(cycles, base, tmp_path):

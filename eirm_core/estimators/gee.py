@@ -17,7 +17,7 @@ from eirm_core.results.fit import Fit
 
 
 class Unstructured(cov_struct.Unstructured):
-    """The moments of Liang and Zeger (1986), with one dispersion, as in SAS. The library's own has one for each item."""
+    """The moments of Liang and Zeger (1986), with one dispersion. The library's own has one for each item."""
 
     def update(self, params: np.ndarray) -> None:
         model, n_weights = self.model, len(params)

@@ -14,7 +14,10 @@ from eirm_core.estimators.assemble import assemble
 from eirm_core.estimators.problem import Problem, Rows
 from eirm_core.model import register as sides
 from eirm_core.model.covariance import NONE
+from eirm_core.model.shard import summing
 from eirm_core.results.fit import Fit
+
+GAIN = 1e-4  # the deviance that a converged search may still expect to gain
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,14 @@ class Linear:
     deviance: float
     converged: bool = True
     passes: int = 1
+
+
+class SignedMixedLM(MixedLM):
+    """The library's gradient assumes a factor with a positive diagonal, which a search near a boundary leaves."""
+
+    def score(self, params: np.ndarray, profile_fe: bool = True) -> np.ndarray:
+        rows, columns = np.tril_indices(self.k_re)
+        return super().score(params, profile_fe) * np.where(params[rows == columns] < 0, -1, 1)[columns]
 
 
 def estimate(problem: Problem) -> Fit:
@@ -81,7 +92,7 @@ def _rows(problem: Problem) -> Rows:
 def _mixed(problem: Problem, y: np.ndarray, design: np.ndarray, loadings: np.ndarray, free: np.ndarray) -> Linear:
     size = np.sqrt((loadings**2).mean(0))  # its search starts at unit variances
     mask = MixedLMParams.from_components(np.ones(design.shape[1]), 1.0 * (free | free.T))
-    model = MixedLM(y, design, problem.person, loadings / size)
+    model = SignedMixedLM(y, design, problem.person, loadings / size)
     with warnings.catch_warnings(action="ignore"):
         result = model.fit(
             reml=problem.spec.reml,
@@ -91,12 +102,20 @@ def _mixed(problem: Problem, y: np.ndarray, design: np.ndarray, loadings: np.nda
             maxiter=problem.spec.max_passes,
             gtol=1e-6,
         )
-    k, between = design.shape[1], np.asarray(result.cov_re) + 1e-14 * np.eye(len(size))
-    factor, history = np.linalg.cholesky(between) / size[:, None], result.hist[-1]
-    covariance = result.cov_params()[:k, :k]
-    return Linear(
-        result.fe_params, covariance, factor, result.scale, -2 * result.llf, result.converged, history["fcalls"]
-    )
+    between = np.asarray(result.cov_re) + 1e-14 * np.eye(len(size))
+    factor, search = np.linalg.cholesky(between) / size[:, None], result.hist[-1]
+    # At a singular covariance, rounding stops the search with nothing left to gain, and spoils the library's errors.
+    converged = search["warnflag"] != 1 and len(y) * search["gopt"] @ search["Hinv"] @ search["gopt"] < GAIN
+    information = _information(design, loadings @ factor / np.sqrt(result.scale), problem.person) / result.scale
+    covariance = np.linalg.inv(information)
+    return Linear(result.fe_params, covariance, factor, result.scale, -2 * result.llf, converged, search["fcalls"])
+
+
+def _information(design: np.ndarray, loadings: np.ndarray, person: np.ndarray) -> np.ndarray:
+    """X' V^-1 X, for unit residuals and standard normal effects of persons with these loadings."""
+    by_person = summing(person)
+    own, links = (np.stack([by_person @ (z[:, None] * matrix) for z in loadings.T], 1) for matrix in (loadings, design))
+    return design.T @ design - np.tensordot(links, np.linalg.solve(own + np.eye(own.shape[1]), links), ([0, 1], [0, 1]))
 
 
 def _plain(y: np.ndarray, design: np.ndarray, problem: Problem) -> Linear:

@@ -34,7 +34,8 @@ def estimate(problem: Problem) -> Fit:
         if len(variances):
             # Zero is a stationary point of a standard deviation, so each search starts beside it.
             start = np.where(np.abs(x[variances]) < ZERO, 0.1 * model.start[variances], x[variances])
-            x[variances] = minimize(criterion, start, method="BFGS", jac="3-point", options={"gtol": 1e-8}).x
+            slope = partial(_gradient, criterion)
+            x[variances] = minimize(criterion, start, method="BFGS", jac=slope, options={"gtol": 1e-7}).x
         solved = equations.solve(x, *working)
         weights, _, logits = equations.effects(solved)
         x[rows.parameters[rows.parameters >= 0]] = weights[rows.parameters >= 0]
@@ -76,6 +77,11 @@ def _criterion(
     x[places] = at
     solved = equations.solve(x, *working)
     return (solved.criterion + reml * solved.restriction) / len(working[0])
+
+
+def _gradient(function: Callable[[np.ndarray], float], x: np.ndarray, step: float = 1e-4) -> np.ndarray:
+    """With a step wide enough for the rounding in a sum over millions of responses."""
+    return np.array([function(x + move) - function(x - move) for move in step * np.eye(len(x))]) / (2 * step)
 
 
 def _hessian(function: Callable[[np.ndarray], float], x: np.ndarray, step: float = 1e-3) -> np.ndarray:

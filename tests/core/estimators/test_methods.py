@@ -80,6 +80,22 @@ def test_a_random_intercept_is_the_analysis_of_variance():
         m.odds_ratios()
 
 
+def test_a_linear_model_converges_to_a_variance_of_zero():
+    data = LONG.filter(pl.col("id") < 40).with_columns(even=pl.int_range(pl.len()) % 5 // 3)
+    m, plain = (fit(data, formula=f"even ~ btype {random}", method="lmm") for random in ("+ (1 | id)", ""))
+    assert m.converged and m.deviance == pytest.approx(plain.deviance)
+    assert_allclose(m.parameters["se"][:3], plain.parameters["se"][:3], rtol=1e-4)
+
+
+def test_a_singular_linear_model_keeps_its_standard_errors():
+    data, terms = LONG.filter(pl.col("id") < 20).sort("id", "item"), ["do", "other", "blame", "express"]
+    m = fit(data, formula=f"resp ~ do + (1 + {' + '.join(terms)} | id)", method="lmm")
+    z, factor = np.column_stack([np.ones(24), data[:24].select(terms)]), np.array(m.frozen.factors[0])
+    within = z @ factor @ factor.T @ z.T + m.parameters["estimate"][-1] * np.eye(24)
+    assert m.converged and np.linalg.matrix_rank(factor, 1e-3) < 5
+    assert_allclose(m.covariance[:2, :2], np.linalg.inv(19 * z[:, :2].T @ np.linalg.solve(within, z[:, :2])))
+
+
 def test_linear_models_with_uncorrelated_effects_are_compared():
     data, randoms = LONG.filter(pl.col("id") <= 40), ("", "+ (1 | id)", "+ (1 + do || id)")
     fits = [fit(data, formula=f"resp ~ do {random}", method="lmm") for random in randoms]

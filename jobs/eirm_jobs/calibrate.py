@@ -53,7 +53,8 @@ def calibrate_once(
     def fit_into(place: str) -> None:
         checkpoints = storage.join(steps.checkpoints or steps.root, f"{Path(place).name}-passes")
         resuming = Checkpointed(engine, checkpoints)
-        calibrate_into(Path(place), dataset, layout, specification, resuming, anchors, progress)
+        own = resuming if specification.method == "mml" else engine  # the other methods have no passes to keep
+        calibrate_into(Path(place), dataset, layout, specification, own, anchors, progress)
         storage.remove_folder(checkpoints)
         if resuming.n_resumed:
             steps.reused.append(f"{resuming.n_resumed} passes of {name}")

@@ -77,6 +77,13 @@ def test_the_demonstration_recovers_what_was_simulated(demonstration, home):
     assert planted["estimate"] == pytest.approx(0.8, abs=3 * planted["se"])
 
 
+def test_a_cycle_runs_and_tracks_the_other_estimators(run, home):
+    done = run(verbal("methods", "[{name: conditional, method: cml}, {name: linear, method: lmm, formula: ~ btype}]"))
+    assert done.returncode == 0, done.stderr
+    assert "different likelihoods" in pl.read_csv(results(done) / "comparison.csv")["note"][1]
+    assert tracked(home, "methods")[1]["conditional"].data.metrics["n_parameters"] == 47
+
+
 def test_a_cycle_compares_its_models(demonstration):
     table = pl.read_csv(demonstration / "comparison.csv")
     assert table["model"].to_list() == ["rasch", "two-parameter", "schools", "sport-context"]

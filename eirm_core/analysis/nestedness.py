@@ -1,6 +1,7 @@
 """Whether one model is a special case of another, as far as their formulas and settings show."""
 
 import re
+from dataclasses import replace
 
 from eirm_core.formula.parse import parse
 from eirm_core.formula.terms import Factor, Term
@@ -34,6 +35,11 @@ def lacking(small: Fit, large: Fit) -> str | None:
     if len(small.frozen.strata) > len(large.frozen.strata) and len(large.frozen.dimensions) == 1:
         return "a variance for each group"
     properties, terms = set(small.frozen.item_variables) - {STEP}, _fixed_terms(large)
+    # An offset that only one of them has is a weight of 1 against one of 0, so the larger must estimate that weight.
+    for offset in sorted(_offsets(small) ^ _offsets(large), key=lambda offset: offset.expr):
+        alone = Term((replace(offset, expr=offset.expr.removeprefix("offset(").removesuffix(")")),))
+        if not any(len(other.factors) == 1 and _spans(other, alone, properties) for other in terms):
+            return offset.expr if offset in _offsets(small) else f"a weight of 0 for {alone.label}"
     odd_terms = (term for term in _fixed_terms(small) if not any(_spans(other, term, properties) for other in terms))
     return next((f"the term {term.label}" for term in odd_terms if term.factors), None)
 
@@ -52,6 +58,10 @@ def _fixed_terms(fit: Fit) -> list[Term]:
     spec = fit.specification
     terms = list(parse(spec.formula).fixed) if spec.formula else [ITEM]
     return terms + ([Term((Factor.column(spec.group),))] if spec.group else [])
+
+
+def _offsets(fit: Fit) -> set[Factor]:
+    return set(parse(fit.specification.formula).offsets) if fit.specification.formula else set()
 
 
 def _spans(wide: Term, narrow: Term, properties: set[str]) -> bool:

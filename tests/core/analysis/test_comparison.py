@@ -99,3 +99,17 @@ def test_a_table_of_models_tests_each_against_the_latest_that_suits():
 
 def test_a_model_without_person_effects_needs_no_integration():
     assert last(fitted("~ 0 + item"), fitted(nodes=1))["df"] == 1
+
+
+@pytest.mark.parametrize(
+    ("small", "large", "note"),
+    [
+        ("offset(Anger / 20)", "Gender", "has offset("),
+        ("Gender", "Gender + Gender:mode + offset(Anger / 20)", "has a weight of 0 for Anger"),
+        ("offset(Anger / 20)", "offset(Anger / 20) + Gender", None),
+        ("offset(log(Anger))", "log(Anger)", None),
+    ],
+)
+def test_an_offset_must_be_shared_or_free_in_the_larger_model(small, large, note):
+    row = last(*(fitted(f"~ 0 + item + {terms} + (1 | id)") for terms in (small, large)), strict=False)
+    assert note in row["note"] if note else row["df"] == 1

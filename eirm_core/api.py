@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from eirm_core.checks.check import check
+from eirm_core.data.arguments import as_settings, as_tuple
 from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import Dataset, MissingRules
 from eirm_core.data.layout import Code, Layout
@@ -72,7 +73,7 @@ def fit(
 
     data           : a Polars or pandas frame or a path; wide, or long if the formula has a left side
     items          : the item table as a frame or path, a list of columns, or a pattern such as "Q*"
-    id             : the column that names a person; by default `id`, or a formula's only grouping besides `item`
+    id             : the column that names a person; by default `id` or, in data without it, a formula's only grouping
     item           : the item column of long data, if it is not called `item`
     model          : for the items whose row in the item table names none
     formula        : as in lme4, with effects that add to the logit; by default "~ 0 + item + (1 | id)"
@@ -116,15 +117,15 @@ def fit(
         school_weight=school_weight,
         group=group,
         reference=None if reference is None else as_text(pl.Series([reference]))[0],
-        cluster=_names(cluster),
-        crossed=_names(crossed),
-        missing=missing or MissingRules(),
+        cluster=as_tuple(cluster),
+        crossed=as_tuple(crossed),
+        missing=as_settings(MissingRules, missing or {}, "missing"),
         nodes=nodes,
         adaptive=adaptive,
         mirid=mirid,
         bundles=bundles,
         dependence=dependence,
-        decay=_names(decay),
+        decay=as_tuple(decay),
         classes=classes,
         starts=starts,
         seed=seed,
@@ -138,11 +139,11 @@ def fit(
         variance_prior=variance_prior,
         max_passes=max_passes,
     )
-    id = id or (layout.id if layout else spec.person_column())
-    layout, engine = spec.layout(id, layout), engine or Threads()
-    layout = replace(layout, labels=tuple(labels) or layout.labels, item=item or layout.item)
+    base, engine = as_settings(Layout, layout or {}, "layout"), engine or Threads()
+    base = replace(base, labels=labels if len(labels) else base.labels, item=item or base.item)
+    layout = spec.layout(spec.person_column(data, base) if id is None else id, base)
     table = None if anchors is None else read_table(anchors)
-    findings = check(load_for(spec, data, items, layout), None, layout, engine, [spec], anchored=table is not None)
+    findings = check(load_for(spec, data, items, layout), None, layout, engine, [spec], [table])
     dataset = findings.passed()
     if kinds := list(dict.fromkeys(problem.kind for problem in findings.warnings)):
         logging.getLogger("eirm").warning(
@@ -156,7 +157,3 @@ def load_for(spec: Specification, data: Any, items: Any, layout: Layout) -> Data
     dataset = load(data, items, layout)
     key = cluster_to_keep_whole(dataset, spec)
     return dataset if key is None else load(data, items, replace(layout, cluster=key))
-
-
-def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names or ())

@@ -1,6 +1,6 @@
 """From a fit and what the caller passed to the model on those data, and to the effects of its schools and items."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -31,6 +31,11 @@ def read_for(fit: Fit, data: Any, items: Any, response: str | None, layout: Layo
     response = response or layout.response or own.response
     layout = replace(layout, id=fit.id, response=response, labels=layout.labels or own.labels)
     return NewData(fit.frozen, data, items, layout)
+
+
+def require_free_names(fit: Fit, columns: Collection[str]) -> None:
+    if fit.id in columns:
+        raise InputError(f"The id column is called '{fit.id}', like a column of the result. Rename it, and fit again.")
 
 
 def is_stored(data: Any) -> bool:

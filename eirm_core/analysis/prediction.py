@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from eirm_core.analysis.applying import apply, chosen_levels, estimated_effects
+from eirm_core.analysis.applying import apply, chosen_levels, estimated_effects, require_free_names
 from eirm_core.engine import Threads
 from eirm_core.errors import InputError
 from eirm_core.estimation.accuracy import Rules
@@ -39,6 +39,7 @@ def predict(fit: Fit, new: NewData, type: str, effects: bool | str | Sequence[st
         "probabilities": [f"p{score}" for score in range(n_steps + 1)],
         "link": [f"link{step + 1}" for step in range(n_steps)] if n_steps > 1 else ["link"],
     }[type]
+    require_free_names(fit, names)
     table = np.full((len(names), len(new.item)), np.nan)
     for cases, family, eta in predictors(applied, values, theta):
         found = eta[: family.n_steps] if type == "link" else probabilities(family, eta)

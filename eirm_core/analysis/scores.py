@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from eirm_core.analysis.applying import apply, estimated_effects, is_stored
+from eirm_core.analysis.applying import apply, estimated_effects, is_stored, require_free_names
 from eirm_core.engine import Engine
 from eirm_core.errors import InputError
 from eirm_core.estimation.accuracy import Accuracy
@@ -23,6 +23,7 @@ LEVEL_SPAN = 4.0  # standard deviations of the schools' effects that the grid al
 def scores(fit: Fit, method: str, new: NewData | None, residual: bool, engine: Engine) -> pl.DataFrame:
     if method not in METHODS:
         raise InputError(f"There is no scoring method '{method}'. Choose from {', '.join(METHODS)}.")
+    require_free_names(fit, ("theta", "se"))
     solution = fit.solution if new is None else _solution_on(fit, new, engine)
     if solution is None:
         raise InputError("This fit holds no data, as a saved fit never does. Pass the data.")

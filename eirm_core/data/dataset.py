@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, Protocol, get_args
 
 import numpy as np
 import polars as pl
 
 from eirm_core.data.problems import Problem
+from eirm_core.errors import InputError
 
 Treatment = Literal["wrong", "left_out"]
 
@@ -23,6 +24,11 @@ class MissingRules:
     omitted: Treatment = "wrong"
     invalid: Treatment = "wrong"
     not_reached: Treatment = "left_out"
+
+    def __post_init__(self) -> None:
+        for kind, treatment in vars(self).items():
+            if treatment not in get_args(Treatment):
+                raise InputError(f"`{kind}` responses count as 'wrong' or 'left_out', not as {treatment!r}.")
 
     def apply(self, outcome: np.ndarray) -> np.ndarray:
         """Scores, with `NOT_GIVEN` for whatever is left out."""

@@ -1,6 +1,10 @@
 """How to read the input. Plain values only, so that a layout stores as JSON and embeds in a cycle's configuration."""
 
 from dataclasses import dataclass, field
+from functools import partial
+
+from eirm_core.data.arguments import as_settings, as_tuple, require_text
+from eirm_core.errors import InputError
 
 Code = str | int
 
@@ -18,6 +22,9 @@ class Decision:
     drop: bool = False
     rekey: Code | None = None
     collapse: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "collapse", as_tuple(self.collapse))
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,23 @@ class Layout:
     sheet: str | None = None
     encoding: str | None = None
     thresholds: Thresholds = Thresholds()
+
+    def __post_init__(self) -> None:
+        """Takes what a configuration file would: a lone value for a list, and a dict for a group of settings."""
+        if isinstance(self.labels, str):
+            raise InputError("`labels` takes a list from the lowest score up, such as ['no', 'yes'].")
+        for name in ("id", "response", "item", "booklet"):
+            require_text(name, getattr(self, name))
+        put, codes = partial(object.__setattr__, self), ("omitted", "invalid", "not_reached", "not_given")
+        for name in ("cluster", "weights", "labels", "columns", "background", *codes):
+            put(name, as_tuple(getattr(self, name)))
+        if not isinstance(self.missing_values, dict):
+            raise InputError("`missing_values` takes the codes of each column, such as {'ses': [99]}.")
+        put("missing_values", {name: as_tuple(values) for name, values in self.missing_values.items()})
+        put("trailing", None if self.trailing is None else as_settings(Trailing, self.trailing, "trailing"))
+        decisions = [self.decisions] if isinstance(self.decisions, dict) else as_tuple(self.decisions)
+        put("decisions", tuple(as_settings(Decision, decision, "decisions") for decision in decisions))
+        put("thresholds", as_settings(Thresholds, self.thresholds, "thresholds"))
 
     @property
     def keys(self) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """From frames or files to a dataset in memory."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,9 +8,9 @@ from eirm_core.data.dataset import Dataset
 from eirm_core.data.layout import Layout
 from eirm_core.data.long import load_long
 from eirm_core.data.problems import raise_errors
-from eirm_core.data.readers import is_path
+from eirm_core.data.readers import is_path, open_table
 from eirm_core.data.sources import input_hash
-from eirm_core.data.stored import is_dataset, reopen
+from eirm_core.data.stored import is_dataset, open_dataset, reopen
 from eirm_core.data.wide import load_wide
 
 
@@ -31,3 +32,12 @@ def examine(data: Any, items: Any, layout: Layout) -> Dataset:
         return reopen(data, layout)
     dataset = load_long(data, items, layout, layout.response) if layout.response else load_wide(data, items, layout)
     return replace(dataset, input_hash=input_hash(data, items, layout))
+
+
+def column_names(data: Any, layout: Layout, expected: Sequence[str]) -> Sequence[str]:
+    """The header of the first file, or a stored dataset's id. `expected` names help to find the header row."""
+    if is_path(data) and is_dataset(data):
+        return [open_dataset(data).id]
+    first = data[:1] if isinstance(data, list | tuple) else [data]
+    tables = (open_table(source, [layout.id, *expected], layout, "the data") for source in first)
+    return [name for table in tables for name in table.header.columns]

@@ -72,4 +72,6 @@ def counted(n: int, noun: str) -> str:
 def missing_column(name: str, place: str, columns: Sequence[str]) -> Problem:
     close = get_close_matches(name, columns, n=1)
     remedy = f"Did you mean {close[0]!r}?" if close else f"Add it, or name one of {listing(columns)}."
+    if len(columns) == 1 and name in columns[0].split():
+        remedy = "The columns seem to be separated by spaces. Save the file with commas, semicolons or tabs."
     return Problem("error", "missing column", place, f"There is no column {name!r}.", remedy)

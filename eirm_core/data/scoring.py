@@ -104,6 +104,7 @@ def _problem(unknown: Unknown, rule: Rule) -> Problem:
         )
     else:
         fault = f"which is not a score from 0 to {len(rule.scores) - 1}"
-        remedy = f"Correct the value or the `max_score`, give the item a `key` or `scoring`, or {missing}."
+        remedy = "Correct the value or the `max_score`, give the item a `key` or `scoring`, "
+        remedy += f"list the `labels` of ordered categories, or {missing}."
     message = f"Item {rule.item!r} has {listing(unknown.codes, 5)}, {fault} ({counted(unknown.count, 'response')})."
     return Problem("error", "unknown code", unknown.place, message, remedy, rule.item)

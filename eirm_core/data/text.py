@@ -13,6 +13,9 @@ PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
 # A spreadsheet runs a cell that starts with one of these signs; an apostrophe in front keeps it text.
 _NEEDS_GUARD = r"'*(?:[=+\-@\t\r]|(?:" + "|".join(re.escape(blank) for blank in BLANKS if blank) + ")$)"
 _PLAIN_NUMBER = r"^[+-]?[0-9]+(?:[.,][0-9]*)?(?:[eE][+-]?[0-9]{1,2})?$"
+# Nordic locales write a true minus sign, and typeset tables a dash.
+_MINUS = "[\u2212\u2013]"
+_TYPESET_NUMBER = rf"^(?:{_MINUS}|[+-])?[0-9.,]+(?:[eE](?:{_MINUS}|[+-])?[0-9]+)?$"
 _FOLDED_BLANKS = {blank.casefold() for blank in BLANKS}
 
 
@@ -24,7 +27,7 @@ def as_code(value: object) -> str | None:
     """One spelling for each answer: ' b' is 'b', and '1.0', '01' and True are '1'. None is a blank."""
     if value is None:
         return None
-    text = fold(str(value))
+    text = re.sub(rf"^{_MINUS}(?=[0-9])", "-", fold(str(value)))
     if re.match(_PLAIN_NUMBER, text):
         number = Decimal(text.replace(",", "."))
         return str(int(number)) if number == int(number) else format(number, "f").rstrip("0")
@@ -52,7 +55,7 @@ def guard(text: pl.Series) -> pl.Series:
 
 
 def tidy(text: pl.Series, typed: bool) -> pl.Series:
-    """Strips padding, composes accents and makes blanks null.
+    """Strips padding, composes accents, makes minus signs plain and blanks null.
 
     typed : the source has nulls of its own, so 'NA' is a word there and an apostrophe guards nothing
     """
@@ -61,6 +64,8 @@ def tidy(text: pl.Series, typed: bool) -> pl.Series:
         values = values.str.strip_chars(PADDING)
         if (values.str.len_bytes() != values.str.len_chars()).any():
             values = values.str.normalize("NFC")
+            is_number = values.str.contains(_TYPESET_NUMBER).fill_null(False)
+            values = values.str.replace_all(_MINUS, "-").zip_with(is_number, values)
         values = values.set(values.is_in([""] if typed else BLANKS).fill_null(False), None)
         if not typed and values.str.starts_with("'").any():
             values = values.str.replace(f"^'({_NEEDS_GUARD})", "${1}")

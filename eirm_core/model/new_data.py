@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from eirm_core.data import scoring
 from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import NOT_GIVEN, Dataset, Given, MissingRules, Partition
 from eirm_core.data.layout import Layout
@@ -18,7 +19,7 @@ from eirm_core.data.persons import enrol, no_rows, read_covariates
 from eirm_core.data.problems import listing, missing_column, raise_errors
 from eirm_core.data.readers.table import ROW, Table
 from eirm_core.data.sources import Sources, match_columns, open_tables
-from eirm_core.data.text import respell
+from eirm_core.data.text import as_code, respell
 from eirm_core.errors import DataError
 from eirm_core.model.frozen import Frozen
 from eirm_core.model.grouping import Units
@@ -69,9 +70,9 @@ class NewData:
 
     @cached_property
     def item(self) -> np.ndarray:
-        """(n_cases,) rows of `items.frame`; -1 for an item that was not calibrated."""
+        """(n_cases,) rows of `items.frame`; -1 for an item that was not calibrated, or a row that was left blank."""
         if self.layout.response:
-            return self._rows_of(self._names)
+            return np.where(self._blank_rows(), np.int32(-1), self._rows_of(self._names))
         return np.tile(self._rows_of(pl.Series(self.items.chosen)), self.persons.height)
 
     def labels(self) -> pl.DataFrame:
@@ -128,6 +129,15 @@ class NewData:
             )
             partitions.append(LongPartition(roster=roster, text=(), everything=given))
         return replace(self.unanswered(), partitions=tuple(partitions)), order
+
+    def _blank_rows(self) -> np.ndarray:
+        """Rows of long data that lack both response and predictor, like the response time of an item not given."""
+        gaps = [self.frame[name].is_null().to_numpy() for name in self.frozen.response_variables]
+        if not (np.any(gaps) and self.has_responses):
+            return np.zeros(self.frame.height, bool)
+        codes, index = scoring.distinct(self.answers.to_series())
+        unanswered = {None, *map(as_code, (*self.layout.not_given, *self.layout.not_reached))}
+        return np.any(gaps, axis=0) & np.array([code in unanswered for code in codes])[index]
 
     def _rows_of(self, names: pl.Series) -> np.ndarray:
         rows = names.cast(pl.String).cast(pl.Enum(self.items.frame["item"]), strict=False).to_physical()

@@ -2,10 +2,13 @@
 
 from dataclasses import MISSING, dataclass, field, fields, replace
 from numbers import Integral
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
+from eirm_core.data.arguments import require_text
 from eirm_core.data.dataset import MissingRules
 from eirm_core.data.layout import Layout
+from eirm_core.data.load import column_names
+from eirm_core.data.text import respell
 from eirm_core.errors import DesignError
 from eirm_core.estimators.methods import METHODS, CorrelationName, Method, MethodName
 from eirm_core.formula.parse import parse
@@ -74,6 +77,12 @@ class Specification:
     variance_prior: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
+        for name in ("weight", "school_weight", "group", "bundles"):
+            require_text(name, getattr(self, name))
+        for name in ("formula", "slopes", "guessing", "dependence"):
+            require_text(name, getattr(self, name), "a formula")
+        for column in self.cluster:
+            require_text("cluster", column, "the names of columns")
         choices = {"model": ModelName, "link": LinkName, "rotation": RotationName}
         for name, hint in (choices | {"method": MethodName, "correlation": CorrelationName}).items():
             if (value := getattr(self, name)) not in get_args(hint):
@@ -111,14 +120,18 @@ class Specification:
         if self.method == "gibbs" and not (self.draws >= 10 and isinstance(self.seed, Integral) and self.seed >= 0):
             raise DesignError("Gibbs sampling needs at least 10 `draws`, and a `seed` that is a whole number from 0.")
 
-    def person_column(self) -> str:
-        """For a user who names none: `id`, or else the formula's only grouping besides `item`."""
-        names = {name for random in (parse(self.formula).random if self.formula else ()) for name in random.by} - {
-            "item"
-        }
-        if len(names) > 1 and "id" not in names:
+    def person_column(self, data: Any, layout: Layout) -> str:
+        """The layout's own choice, or `id` if the data have it, or else the formula's only grouping besides items."""
+        groupings = {name for random in (parse(self.formula).random if self.formula else ()) for name in random.by}
+        names = groupings - {"item", layout.item}
+        if layout.id != Layout.id or layout.id in names or not names:
+            return layout.id
+        others = [name for name in column_names(data, layout, sorted(names)) if name not in (*names, layout.item)]
+        if layout.id in others or respell(others, [layout.id]):
+            return layout.id
+        if len(names) > 1:
             raise DesignError(f"Which of {', '.join(sorted(names))} names a person? Say so with `id`.")
-        return "id" if "id" in names or not names else names.pop()
+        return names.pop()
 
     def layout(self, id: str, base: Layout | None = None) -> Layout:
         """`base`, with what this model needs of the data."""

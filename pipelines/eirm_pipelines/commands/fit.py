@@ -43,6 +43,9 @@ def fit(
     ] = None,
     crossed: Annotated[list[str] | None, Option(help="A column whose codes mean the same in every group.")] = None,
     anchors: Annotated[str | None, Option(help="A table of item parameters to hold fixed.")] = None,
+    equivalent_groups: Annotated[
+        bool, Option("--equivalent-groups", help="Booklets were dealt at random, so they need no link items.")
+    ] = False,
     nodes: Annotated[int | None, Option(min=1, help="Nodes per dimension; 1 is Laplace. Automatic by default.")] = None,
     adaptive: Annotated[bool, Option(help="Without it, the nodes stay on the prior, as in older programs.")] = True,
     mirid: Annotated[tuple[str, str, str] | None, Option(metavar="FAMILY COMPONENT COMPOSITE")] = None,
@@ -108,8 +111,8 @@ def fit(
         warmup=warmup,
         variance_prior=variance_prior,
     )
-    layout = specification.layout(
-        id or specification.person_column(),
-        Layout(item=item, labels=tuple(label or ()), sheet=sheet, encoding=encoding),
+    base = Layout(
+        item=item, labels=tuple(label or ()), sheet=sheet, encoding=encoding, equivalent_groups=equivalent_groups
     )
+    layout = specification.layout(id or specification.person_column(data, base), base)
     fit_and_publish(data, items, layout, specification, anchors, engine, SparkOptions(master), out)

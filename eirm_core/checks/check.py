@@ -3,7 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import polars as pl
 
 from eirm_core.checks import classical
 from eirm_core.checks.flags import Item, flag
+from eirm_core.checks.suitability import merged_persons, needs_link, personal_levels
 from eirm_core.checks.sums import Sums, add_up, levels_of, relink
 from eirm_core.data import storage
 from eirm_core.data.dataset import Dataset
@@ -21,7 +24,9 @@ from eirm_core.data.problems import DataProblems, Problem, Severity, counted, li
 from eirm_core.data.tables import write_csv
 from eirm_core.data.text import fold
 from eirm_core.engine import Engine, Threads
-from eirm_core.model.specification import Specification
+from eirm_core.errors import InputError
+from eirm_core.model.placement import place
+from eirm_core.model.specification import CLASS, Specification
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 
@@ -95,12 +100,12 @@ def check(
     layout: Layout | None = None,
     engine: Engine | None = None,
     models: Sequence[Specification] = (),
-    anchored: bool = False,
+    anchors: Sequence[Any] = (),
 ) -> Findings:
     """Takes what `load` takes, or a `Dataset`. Bad input raises nothing here: see `Findings.passed`.
 
-    models, anchored : what will be fitted. Anchors, a formula or a rating scale may bridge an empty category, and
-        the first two may tie unlinked booklets; these are then warnings, and the estimation has the last word.
+    models, anchors : what will be fitted, and each model's anchor table or None. Anchors, a formula or a rating scale
+        may bridge an empty category, which is then a warning; the estimation has the last word.
     """
     layout, engine = layout or Layout(), engine or Threads()
     try:
@@ -117,15 +122,17 @@ def check(
     if any(len(item.scores) == 1 for item in by_item):
         sums = relink(sums, dataset, engine, rules, usable)
 
-    bridged = anchored or all(model.formula or model.model == "rsm" for model in models)
-    tied = anchored or layout.equivalent_groups or all(model.formula for model in models)
+    planned = list(zip_longest(models, anchors))
+    bridged = all(table is not None or model.formula or model.model == "rsm" for model, table in planned)
+    unsuitable, tied = _suitability(dataset, planned, sums.roots, usable)
     # What follows from an item's unreadable answers would only bury the cause.
     faulty = {problem.item for problem in dataset.problems if problem.severity == "error"}
     sound = [item for item in by_item if item.row["item"] not in faulty]
     problems = [
         *dataset.problems,
         *(problem for item in sound for problem in flag(item, layout.thresholds, "warning" if bridged else "error")),
-        *_design(sums, dataset, usable, "warning" if tied else "error"),
+        *_design(sums, dataset, usable, "warning" if tied or layout.equivalent_groups else "error"),
+        *unsuitable,
         *_lookalikes(sums.levels | levels_of(dataset.items.drop(*RULE_COLUMNS, "label", strict=False))),
     ]
     problems.sort(key=lambda problem: SEVERITIES.index(problem.severity))
@@ -155,6 +162,21 @@ def _by_item(dataset: Dataset, statistics: pl.DataFrame, distractors: pl.DataFra
     return [Item(row, own, answers.get(row["item"], [])) for row, own in rows]
 
 
+def _suitability(
+    dataset: Dataset, planned: Sequence[tuple[Specification, Any]], roots: np.ndarray, usable: np.ndarray
+) -> tuple[list[Problem], bool]:
+    """The errors that only a model shows, and whether every model can do without links between the items' sets."""
+    problems, tied = list[Problem](), True
+    for model, anchors in planned:
+        with suppress(InputError):  # a faulty formula or anchor table is refused by the fit, under the model's name
+            latent = (CLASS,) if model.classes else ()
+            placement = place(replace(dataset, person_columns=(*dataset.person_columns, *latent)), model)
+            problems += [*merged_persons(placement), *personal_levels(placement, dataset)]
+            if tied and len(np.unique(roots[usable])) > 1:
+                tied = not needs_link(placement, dataset.items.filter(usable), roots[usable], anchors)
+    return list(dict.fromkeys(problems)), tied
+
+
 def _design(sums: Sums, dataset: Dataset, usable: np.ndarray, unlinked: Severity) -> Iterator[Problem]:
     if len(sums.unanswered):
         message = f"{counted(len(sums.unanswered), 'person')} answered no item."
@@ -171,7 +193,7 @@ def _design(sums: Sums, dataset: Dataset, usable: np.ndarray, unlinked: Severity
         listed = "; ".join(f"({number}) {listing(names, 12)}" for number, names in enumerate(sets, 1))
         message = f"The items fall into {len(roots)} sets that no person links: {listed}."
         remedy = (
-            "Add link items or anchors, or calibrate the sets apart. "
+            "Add link items, anchor an item of each set, or calibrate the sets apart. "
             "If booklets were dealt at random, set `equivalent_groups`."
         )
         yield Problem(unlinked, "unlinked booklets", "the design", message, remedy)

@@ -98,6 +98,13 @@ def _options(item: Item, thresholds: Thresholds) -> Iterator[Problem]:
         message = f"Its key is {item.row['key']!r}, but its answers are {listing(chosen)}."
         yield item.problem("error", "likely wrong key", message, "Write the key as the answers are written.")
         return
+    # Few persons may all miss a sound key, but `B,D` is no option at all.
+    telling = item.statistics["n"] >= thresholds.responses or not options_of(key, 26)
+    if item.scores == {0} and chosen and telling and not item.row.get("scoring"):
+        message = f"Its key {item.row['key']!r} matches none of its answers {listing(chosen)}."
+        remedy = "Correct the key, writing several right answers like B;D. If nobody was right, drop the item."
+        yield item.problem("error", "likely wrong key", message, remedy)
+        return
     options = options_of(key, item.row.get("n_options")) or _apparent_options(key, chosen)
     strays = [answer for answer in chosen if answer not in (*options, *key)]
     if options and strays and not item.row.get("scoring"):

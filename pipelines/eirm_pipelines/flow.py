@@ -105,8 +105,8 @@ def ingest(cycle: Cycle, engine: Engine, layout: Layout) -> Dataset:
 @step(name="check")
 def check_data(dataset: Dataset, layout: Layout, models: Sequence[Model], engine: Engine) -> Findings:
     with terminal.activity("Checking the responses"):
-        anchored = all(model.anchors for model in models)
-        findings = check(dataset, layout=layout, engine=engine, models=models, anchored=anchored)
+        anchors = [model.anchors for model in models]
+        findings = check(dataset, layout=layout, engine=engine, models=models, anchors=anchors)
     findings.passed()
     return findings
 

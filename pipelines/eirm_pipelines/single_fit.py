@@ -37,7 +37,7 @@ def fit_and_publish(
     with draft_for(out) as draft, open_engine(engine_name, spark, draft.parent / "spark.log") as engine:
         read = partial(read_for, data, items, engine, draft.parent / "datasets")
         with terminal.activity("Reading and checking"):
-            findings = check(read(layout), layout=layout, engine=engine, models=[model], anchored=bool(anchors))
+            findings = check(read(layout), layout=layout, engine=engine, models=[model], anchors=[anchors])
             dataset = partitioned_for(model, findings.passed(), layout, read)
         with terminal.fitting(model.model) as progress:
             fit = calibrate_into(draft, dataset, layout, model, engine, anchors, progress)

@@ -48,8 +48,7 @@ def check(
         data, items, layout, readings = list(cycle.responses), cycle.items, cycle.layout, cycle.layouts()
     reports = {}
     for own, models in readings.items():
-        anchored = bool(models) and all(model.anchors for model in models)
-        findings = check_input(data, items, own, models=models, anchored=anchored)
+        findings = check_input(data, items, own, models=models, anchors=[model.anchors for model in models])
         reports[f"{folder_name(own.response or 'wide')}-" if len(readings) > 1 else ""] = findings
         if findings.dataset and not out:
             print(findings.statistics(), end="\n\n")

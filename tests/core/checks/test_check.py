@@ -156,7 +156,6 @@ def test_unlinked_booklets_are_listed_and_a_constant_item_links_nothing(right):
     (error,) = check(wide(right), NAMES).errors
     assert "2 sets that no person links: (1) 'Q0', 'Q1', 'Q2'; (2) 'Q3', 'Q4', 'Q5', 'Q6'." in error.message
     assert not check(wide(right), NAMES, Layout(equivalent_groups=True)).errors
-    assert not check(wide(right), NAMES, anchored=True).errors
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -116,7 +116,7 @@ def test_a_continuous_interaction_is_the_same_in_theta_and_on_the_responses():
 def test_testlets_by_grouping_share_one_variance():
     fitted = fit(WIDE, ITEMS, formula="~ 0 + item + (1 | id:domain)")
     halves = pl.concat([WIDE.select("^q0[1-4]$"), WIDE.select("^q0[5-8]$")], how="diagonal").with_row_index("id")
-    assert_same(fitted, fit(halves, ITEMS, formula="~ 0 + item + (1 | id)"))
+    assert_same(fitted, fit(halves, ITEMS, layout={"equivalent_groups": True}))
 
 
 def test_two_thousand_items_do_not_underflow():

@@ -1,6 +1,8 @@
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,6 +12,7 @@ from threadpoolctl import threadpool_info
 
 from command_line import EIRM
 from datasets import VERBAL
+from eirm_core.engine import Threads
 from eirm_core.errors import DataError, InputError
 from spark_cluster import connect_server, require_spark, shared_session
 
@@ -65,6 +68,54 @@ def test_sweeps_build_arrays_once_on_each_executor_and_leave_nothing_behind(engi
         assert all(len(executors) == len(set(executors)) for executors in builders)
         assert list(Path(builders[0][0]).glob("eirm-*"))
     assert not [left for executors in builders for disk in executors for left in Path(disk).glob("eirm-*")]
+
+
+def test_large_results_arrive_in_order_over_several_jobs():
+    session = shared_session()
+    from eirm_jobs.spark.engine import Spark
+
+    def large(n):
+        from pyspark import TaskContext
+
+        return n, TaskContext.get().stageId(), bytes(1000)
+
+    numbers, jobs, _ = zip(*Spark(session, job_bytes=3000).map(large, range(11)), strict=True)
+    assert (numbers, len(set(jobs))) == (tuple(range(11)), 3)
+
+
+def test_totals_equal_those_of_threads_and_each_source_stays_with_its_executor(engine):
+    values = np.random.default_rng(0).lognormal(0, 5, (11, 100))
+    sources = [SimpleNamespace(key=f"{n:x}", build=lambda row=row: {"x": row}) for n, row in enumerate(values)]
+    with engine:
+        total = engine.total(lambda arrays: arrays["x"], sources)
+        places = {tuple(engine.sweep(lambda _: os.environ["SPARK_LOCAL_DIRS"], sources)) for _ in range(6)}
+    assert (total == Threads().total(lambda arrays: arrays["x"], sources)).all()
+    assert len(places) == 1
+
+
+@pytest.mark.slow
+def test_an_interruption_cancels_the_job_and_stays_an_interruption(engine, tmp_path):
+    driver = os.getpid()
+
+    def interrupt_and_hang(_):
+        os.kill(driver, signal.SIGUSR1)
+        time.sleep(120)
+        (tmp_path / "finished").touch()
+
+    earlier = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        list(engine.map(interrupt_and_hang, [0]))
+    signal.signal(signal.SIGUSR1, earlier)
+    assert list(engine.map(str, [1, 2])) == ["1", "2"]
+    assert not (tmp_path / "finished").exists()
+
+
+def test_a_very_large_school_gets_a_task_to_itself():
+    require_spark()
+    from eirm_jobs.spark.engine import balanced
+
+    sources = [SimpleNamespace(partition=SimpleNamespace(n_persons=n)) for n in (50, 10, 10, 10, 10, 10)]
+    assert [[position for position, _ in share] for share in balanced(sources, 2)] == [[0], [1, 2, 3, 4, 5]]
 
 
 def test_another_version_on_the_executors_is_refused(engine, monkeypatch):

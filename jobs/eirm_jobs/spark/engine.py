@@ -2,13 +2,15 @@
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from py4j.protocol import Py4JError
-from pyspark import cloudpickle
+from pyspark import cloudpickle, inheritable_thread_target
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
@@ -31,6 +33,7 @@ class Spark:
         self._session, self._job_bytes = session, job_bytes
         self._cache = ArrayCache(cache_bytes)
         self._slots: dict[int, DataFrame] = {}
+        self._waiter = ThreadPoolExecutor(1)
 
     def map(self, task: Callable[[Piece], Result], pieces: Sequence[Piece]) -> Iterator[Result]:
         """Pieces are dealt out in turn, so that results can be handed on in order before all have arrived."""
@@ -84,11 +87,31 @@ class Spark:
         pickled = [(share[0][0], cloudpickle.dumps(share)) if share else None for share in shares]
         work = Work(installed_version(), task, pickled, self._job_bytes // len(shares))
         try:
-            table = self._pinned(len(shares)).mapInArrow(work.run, OUTCOMES).toArrow()
+            table = self._collect(self._pinned(len(shares)).mapInArrow(work.run, OUTCOMES))
         except (PySparkException, Py4JError) as error:
             raise _explained(error) from error
         outcomes = (pickle.loads(outcome.as_buffer()) for outcome in table["outcome"])
         return zip(table["position"].to_pylist(), outcomes, strict=True)
+
+    def _collect(self, frame: DataFrame) -> pa.Table:
+        """On another thread: interrupted itself, PySpark would wait for the job and then report a failure."""
+        session, tag = self._session, self._cache.name
+        add_tag, cancel = (
+            (session.sparkContext.addJobTag, session.sparkContext.cancelJobsWithTag)
+            if isinstance(session, SparkSession)
+            else (session.addTag, session.interruptTag)
+        )
+
+        def collect() -> pa.Table:
+            add_tag(tag)
+            return frame.toArrow()
+
+        job = self._waiter.submit(inheritable_thread_target(session)(collect))
+        try:
+            return job.result()
+        finally:
+            if not job.done():
+                cancel(tag)
 
     def _pinned(self, n_tasks: int) -> DataFrame:
         """A row for each task. Spark sends a task to the executor that cached its row, which also has its arrays."""

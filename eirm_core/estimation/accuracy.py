@@ -41,7 +41,7 @@ class Rules:
         if isinstance(self.persons, Grid):
             assert model.dimension_of_cell is not None
             return Tables(self.persons, model.cells, model.dimension_of_cell, values, jacobian)
-        return AdaptiveIntegrand(self.persons, model.cells, values, jacobian, need)
+        return AdaptiveIntegrand(self.persons, model.cells, values, jacobian, need, model.testlets[1])
 
     def finer(self) -> "Rules":
         """Twice as fine, and for the grid a little wider too."""
@@ -123,6 +123,8 @@ class Accuracy:
 
     def _adaptive(self, fineness: int) -> Adaptive:
         d = self.n_dimensions
+        if (general := self.model.testlets[0]) is not None:
+            return Adaptive(d, min(int(9 * 1.45**fineness), 60), general=general)
         if d not in FIRST_ADAPTIVE:
             return Adaptive(d, min(256 * 4**fineness, MAX_ADAPTIVE_NODES), sampled=True)
         most = min(int(MAX_ADAPTIVE_NODES ** (1 / d) + 1e-9), 75)

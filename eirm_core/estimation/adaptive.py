@@ -4,14 +4,15 @@ It works in z, where theta = prior mean + factor @ z. One node in each dimension
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 from scipy import sparse
 
 from eirm_core.estimation.batch import Batch, Padded, batches
+from eirm_core.estimation.bifactor import place_bifactor
 from eirm_core.estimation.integral import Block, Need, Posterior, ScoreTerms
-from eirm_core.estimation.nodes import Nodes, moving_nodes, place_nodes
+from eirm_core.estimation.nodes import Nodes, place_nodes
 from eirm_core.estimation.rules import Adaptive
 from eirm_core.model.cells import Cells, Kind
 from eirm_core.model.parameters import Values
@@ -27,6 +28,7 @@ class AdaptiveIntegrand:
     values: Values
     jacobian: sparse.csr_array | None
     need: Need
+    testlet_of_cell: np.ndarray
 
     def open(self, shard: Shard) -> "AdaptivePersons":
         return AdaptivePersons(self, shard)
@@ -80,33 +82,41 @@ class AdaptivePersons:
         for batch in self.batches:
             nodes = self._place(batch, prior_mean[batch.persons])
             posterior, gradients = self._integrate(batch, nodes)
-            n, features = len(batch.persons), nodes.features
-            scores, by_node = np.zeros((n, jacobian.shape[1])), np.zeros((n, jacobian.shape[1], features.shape[2]))
-            for padded, gradient, node_scores in zip(batch.kinds, gradients, nodes.scores, strict=True):
-                positions = self._positions[padded.number][padded.cell]
-                scores += (_rows(gradient.reshape(n, -1), positions, jacobian.shape[0]) @ jacobian).toarray()
-                by_node += _node_scores(padded, positions, jacobian, node_scores, features)
-            deviations = ((by_node - by_node @ nodes.density[..., None]) * np.sqrt(nodes.density[:, None])).mT
-            if deviations.shape[1] > deviations.shape[2]:
-                deviations = np.linalg.qr(deviations, mode="r")
-            rows = np.concatenate([scores[:, None], deviations], 1).transpose(1, 2, 0)
-            population = posterior.mean_score[None], posterior.factor_score[None]
-            yield ScoreTerms(batch.persons, np.arange(jacobian.shape[1]), rows, *population)
+            positions = [self._positions[padded.number][padded.cell] for padded in batch.kinds]
+            n, every = len(batch.persons), np.arange(jacobian.shape[1])
+            of_population = posterior.mean_score[None], posterior.factor_score[None]
+            scores, outer = np.zeros((n, len(every))), np.zeros((n, len(every), nodes.density.shape[1]))
+            for own, gradient in zip(positions, gradients, strict=True):
+                scores += (_rows(gradient.reshape(n, -1), own, jacobian.shape[0]) @ jacobian).toarray()
+            for masks, inner in nodes.independent_parts():
+                used = np.concatenate([own[mask > 0].ravel() for own, mask in zip(positions, masks, strict=True)])
+                columns = np.unique(jacobian[np.unique(used)].indices)
+                by_node = np.zeros((n, len(columns), nodes.z.shape[2]))
+                for padded, mask, own, of_eta in zip(batch.kinds, masks, positions, nodes.scores, strict=True):
+                    by_node += _node_scores(
+                        replace(padded, present=mask), own, jacobian[:, columns], of_eta, nodes.features
+                    )
+                by_node = by_node.reshape(n, len(columns), *inner.shape[1:])
+                outer[:, columns] += (mean := (by_node * inner[:, None]).sum(3))
+                if inner.shape[2] > 1 and len(columns):
+                    deviations = (by_node - mean[..., None]) * np.sqrt(inner * nodes.density[..., None])[:, None]
+                    rows = _term_rows(np.zeros((n, len(columns))), deviations.reshape(n, len(columns), -1))
+                    yield ScoreTerms(batch.persons, columns, rows, 0 * of_population[0], 0 * of_population[1])
+            deviations = (outer - outer @ nodes.density[..., None]) * np.sqrt(nodes.density[:, None])
+            yield ScoreTerms(batch.persons, every, _term_rows(scores, deviations), *of_population)
 
     def _place(self, batch: Batch, prior_mean: np.ndarray) -> Nodes:
-        factor = self.integrand.values.factors[self.shard.stratum[batch.persons]]
-        return place_nodes(batch, self.integrand.rule, prior_mean, factor)
+        integrand = self.integrand
+        factor = integrand.values.factors[self.shard.stratum[batch.persons]]
+        if integrand.rule.general is None:
+            return place_nodes(batch, integrand.rule, prior_mean, factor)
+        testlets = [integrand.testlet_of_cell[kind.cells] for kind in integrand.cells.kinds]
+        return place_bifactor(batch, integrand.rule, testlets, prior_mean, factor)
 
     def _integrate(self, batch: Batch, nodes: Nodes) -> tuple[Posterior, list[np.ndarray]]:
         """Also each response's gradient in its cell's coefficients, for each kind (n, n_responses, coefficients)."""
-        moments = nodes.standard.moments(nodes.scores, nodes.density, nodes.z)
-        if self.integrand.rule.moves:
-            second, first = moving_nodes(nodes, moments, self.integrand.rule.tempering)
-            moments = [a + b + c for a, b, c in zip(moments, second, first, strict=True)]
-        prior_mean, factor, root = nodes.affine[:, 1:, 0], nodes.affine[:, 1:, 1:], nodes.root
-        z_mean = nodes.z @ nodes.density[..., None]
-        centred = nodes.z - z_mean
-        z_covariance = (centred * nodes.density[:, None]) @ centred.mT if nodes.z.shape[2] > 1 else root @ root.mT
+        moments, (z_mean, z_covariance) = nodes.moments(), nodes.latent_moments()
+        prior_mean, factor = nodes.affine[:, 1:, 0], nodes.affine[:, 1:, 1:]
         slopes = batch.pull_back(moments)
         information = batch.curvature(prior_mean + (factor @ nodes.mode[..., None])[..., 0])[2]
         pulled = information @ factor
@@ -151,10 +161,9 @@ def _expected_curvature(padded: Padded, nodes: Nodes, posterior: Posterior) -> n
 def _observed_curvature(padded: Padded, nodes: Nodes, posterior: Posterior) -> np.ndarray:
     features = nodes.features
     bend = padded.family.log_probability(padded.rows @ features, padded.score[..., None], curvature=True).curvature
-    products = (features[:, :, None] * features[:, None] * nodes.density[:, None, None]).reshape(
-        len(features), -1, features.shape[2]
-    )
-    summed = bend @ products.mT
+    assert bend is not None
+    products = (features[:, :, None] * features[:, None]).reshape(len(features), -1, features.shape[2])
+    summed = nodes.averaged(padded.number, bend, products)
     return _with_covariates(padded, summed.reshape(*summed.shape[:-1], *[features.shape[1]] * 2))
 
 
@@ -181,6 +190,12 @@ def _node_scores(
             adding = sparse.csr_array((links.data, (target, links.row)), (n * jacobian.shape[1], len(by_predictor)))
             total += (adding @ by_predictor).reshape(total.shape) * features[:, feature, None]
     return total
+
+
+def _term_rows(scores: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """From (n, k) and (n, k, n_nodes) to the rows of `ScoreTerms`; no more than k are needed for the deviations."""
+    rows = deviations.mT if deviations.shape[2] <= deviations.shape[1] else np.linalg.qr(deviations.mT, mode="r")
+    return np.concatenate([scores[:, None], rows], 1).transpose(1, 2, 0)
 
 
 def _rows(numbers: np.ndarray, positions: np.ndarray, width: int) -> sparse.csr_array:

@@ -68,6 +68,8 @@ class Optimiser:
                 point = self.inform(point)
             elif moved := self._search(point, step):
                 point = self._adopt(moved) if moved.information.size else moved
+            elif not self._is_confirmed(point):  # too coarse a rule can stall the search
+                point = self._evaluate(point.x)
             elif point.information.size:
                 break
             else:

@@ -14,16 +14,18 @@ class Adaptive:
 
     `size` counts Gauss-Hermite nodes in each dimension or, if `sampled`, quasi-random points in all.
     Unless it `moves`, it stays on the prior, as in older programs.
+    `general` marks the first factor of a bifactor model.
     """
 
     n_dimensions: int
     size: int
     sampled: bool = False
     moves: bool = True
+    general: int | None = None
 
     @property
     def n_nodes(self) -> int:
-        return self.size if self.sampled else self.size**self.n_dimensions
+        return self.size if self.sampled else self.size ** (self.n_dimensions if self.general is None else 2)
 
     @property
     def tempering(self) -> float:

@@ -69,7 +69,7 @@ class ScoreSpread:
         for terms in persons.score_terms(node.prior_mean):
             columns, rows = self._rows(terms, node)
             if scores is not None:
-                scores[np.ix_(terms.persons, columns)] = rows[0].T
+                scores[np.ix_(terms.persons, columns)] = rows[0].T  # the last terms for these persons hold their scores
             rows[1:] *= roots[terms.persons]
             blocks = [row @ row.T for row in rows[1:]]
             self._add_hidden(columns, sum(blocks, np.zeros((len(columns),) * 2, self.dtype)))

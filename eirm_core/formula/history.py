@@ -4,7 +4,7 @@ Each function returns the long Polars or pandas frame it was given, in the same 
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
@@ -66,13 +66,13 @@ def to_long(wide: Frame, items: Sequence[str] | Frame, response: str = "response
 
     items : the item columns, or an item table, whose properties are joined on
     """
-    properties = getattr(items, "columns", None)
-    table = pl.DataFrame({"item": items}) if properties is None else _select(cast(Frame, items), ["item", *properties])
-    items = table["item"].to_list()
-    frame = _select(wide, [*wide.columns, *items])
+    given: Any = items
+    table = _select(given, ["item", *given.columns]) if hasattr(given, "columns") else pl.DataFrame({"item": given})
+    names: list[str] = table["item"].to_list()
+    frame = _select(wide, [*wide.columns, *names])
     for name in (*table.columns, response):
-        _require_unused(frame.drop(items), name)
-    long = frame.unpivot(items, index=frame.drop(items).columns, variable_name="item", value_name=response)
+        _require_unused(frame.drop(names), name)
+    long = frame.unpivot(names, index=frame.drop(names).columns, variable_name="item", value_name=response)
     long = long.sort(pl.int_range(pl.len()) % frame.height, maintain_order=True)
     long = long.join(table, on="item", maintain_order="left")
     return long if isinstance(wide, pl.DataFrame) else long.to_pandas()

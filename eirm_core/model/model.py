@@ -70,6 +70,18 @@ class Model:
         return np.array([k for block in self.covariances for k in block.index[block.held] if k != NONE], int)
 
     @cached_property
+    def testlets(self) -> tuple[int | None, np.ndarray]:
+        """The general dimension of a bifactor model, or None; and the other dimension of each cell."""
+        slots = self.cells.first_predictor[:-1] * (1 + self.design.on_items.n_covariates)
+        loads = np.logical_or.reduceat(self.design.loadings.matrix != 0, slots)
+        general = int(loads.sum(0).argmax())
+        loads[:, general] = False
+        correlated = any(np.tril((block.index != NONE) | (block.fixed != 0), -1).any() for _, block in self.of_persons)
+        if loads.shape[1] < 3 or correlated or loads.sum(1).max() > 1:
+            return None, np.zeros(0, int)
+        return general, np.where(loads.any(1), loads.argmax(1), general)
+
+    @cached_property
     def dimension_of_cell(self) -> np.ndarray | None:
         """None unless each cell loads on one dimension at most and has no covariates, as the grid requires."""
         if self.design.on_items.n_covariates:

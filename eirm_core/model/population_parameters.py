@@ -115,7 +115,7 @@ class PopulationParameters:
             for parts in zip(*by_partition, strict=True):
                 (random, *_), (terms, *_), (columns, *_), products, sizes = zip(*parts, strict=True)
                 directions = level.directions[columns]
-                block = self._of_units(random, terms, sum(products), np.array(sizes))
+                block = self._of_units(random, terms, np.sum(products, 0), np.array(sizes))
                 rows, others = np.nonzero(block.index != NONE)
                 self.register.link(
                     own[columns[rows], columns[others]], block.index[rows, others, None], directions[rows]

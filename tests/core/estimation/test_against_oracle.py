@@ -193,3 +193,31 @@ def test_random_items():
     root = np.linalg.cholesky(np.linalg.inv(bend))
     terms = log_joint(mode + nodes[index] @ root.T, ours) + (np.log(weights) + nodes**2 / 2)[index].sum(1)
     assert fitted.deviance == pytest.approx(-2 * (special.logsumexp(terms) + np.linalg.slogdet(root)[1]), abs=0.05)
+
+
+def test_testlets_beside_a_single_item():
+    rng = np.random.default_rng(7)
+    passage = [0, 0, 1, 1, 2, 2, 3, 3]
+    specific = np.column_stack([rng.normal(size=(500, 4))[:, passage], np.zeros(500)])
+    scores = oracle.binary(rng, rng.normal(size=(500, 1)) + specific - np.linspace(-1, 1, 9))
+    items = oracle.item_table(9, passage=[*map(str, passage), None])
+    fitted = fit(oracle.wide(scores), items, formula="~ 0 + item + (1 | id) + (1 | id:passage)")
+    grid = GRID[::6]
+
+    def joint(p):
+        """(n_persons, n_nodes) with the general effect."""
+        curves = [oracle.probabilities("binary", grid, 1, -d) for d in p[:9]]
+        spread = stats.norm.pdf(grid[:, None], grid, p[10] ** 0.5) * (grid[1] - grid[0])
+        testlets = [oracle.likelihoods(scores[:, k : k + 2], curves[k : k + 2]) @ spread for k in (0, 2, 4, 6)]
+        alone = oracle.likelihoods(scores[:, 8:], curves[8:])
+        return np.prod(testlets, 0) * alone * stats.norm.pdf(grid, 0, p[9] ** 0.5) * (grid[1] - grid[0])
+
+    def log_likelihood(p):
+        return np.log(joint(p).sum(1)).sum()
+
+    ours = fitted.parameters["estimate"].to_numpy()
+    bread = np.linalg.inv(-oracle.hessian(log_likelihood, ours))
+    assert fitted.deviance == pytest.approx(-2 * log_likelihood(ours), abs=0.01)
+    assert_allclose(bread @ oracle.gradient(log_likelihood, ours), 0, atol=1e-3)
+    assert_allclose(fitted.parameters["se"], np.sqrt(np.diag(bread)), rtol=3e-3)
+    assert_allclose(fitted.scores()[:, 1], joint(ours) @ grid / joint(ours).sum(1), atol=1e-3)

@@ -55,6 +55,8 @@ MODELS = {
     "laplace": {"model": "2pl", "formula": "~ 0 + item + x + (1 + f | id)", "group": "sex", "nodes": 1},
     "three nodes": {"items": MIXED, "nodes": 3},
     "sampled": {"formula": "~ f + (1 | id) + (0 + half + f || id) + (1 | id:third)"},
+    "testlets": {"items": MIXED, "formula": "~ 0 + item + x + (1 | id) + (0 + third || id)", "weight": "w"},
+    "testlets in schools": {"formula": "~ f + (1 | id) + (1 | id:half) + (1 | school)"},
     "response times": {"data": LONG, "items": None, "formula": "y ~ 0 + item + rt:half + (1 + rt | id)"},
     "fixed nodes": {"model": "2pl", "nodes": 5, "adaptive": False},
     "mixture": {"items": MIXED, "formula": "~ 0 + item + x + class:f + (1 | id)", "group": "class", "classes": 3},

@@ -186,19 +186,18 @@ def test_bifactor():
     eta = 1.3 * rng.normal(size=(1200, 1)) + rng.normal(size=(1200, 3))[:, passage] - rng.uniform(-1, 1, 12)
     items = oracle.item_table(12, passage=np.take(list("abc"), passage))
     formula = "~ 0 + item + (1 | id) + (0 + passage || id)"
-    fitted = fit(oracle.wide(oracle.binary(rng, eta)), items, formula=formula, slopes="~ 0 + item:dimension", nodes=3)
+    fitted = fit(oracle.wide(oracle.binary(rng, eta)), items, formula=formula, slopes="~ 0 + item:dimension")
     slopes = fitted.parameters.filter(side="slope")
     truth = np.where(slopes["term"].str.contains("Intercept"), 1.3, 1.0)
     assert fitted.n_parameters == 36
     assert ((slopes["estimate"] - truth).abs() < 3.5 * slopes["se"]).all()
 
 
-@pytest.mark.slow
 def test_twelve_dimensions():
     rng = np.random.default_rng(21)
     passage = np.repeat(np.arange(11), 3)
     eta = rng.normal(size=(400, 1)) + rng.normal(size=(400, 11))[:, passage] - rng.uniform(-1, 1, 33)
     items = oracle.item_table(33, passage=[f"p{k}" for k in passage])
     fitted = fit(oracle.wide(oracle.binary(rng, eta)), items, formula="~ 0 + item + (1 | id) + (1 | id:passage)")
-    assert fitted.integration == "quasi-Monte Carlo"
+    assert fitted.integration_error < 0.01
     assert_near(fitted, {"var(id)": 1, "var(id:passage)": 1})

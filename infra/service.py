@@ -320,8 +320,9 @@ def main() -> None:
     service = Service.at(options.folder)
     getattr(service, options.action)(options.parts or PARTS)
     if options.action == "start":
-        print(f"Prefect: http://{HOST}:{service.ports['prefect']}\nMLflow:  http://{HOST}:{service.ports['mlflow']}")
-        print(f"Spark:   {service.master}\nS3:      s3://{BUCKET}\nTo use them: . {service.folder / 'environment'}")
+        for part in filter(service.process, ("prefect", "mlflow")):
+            print(f"{part}: http://{HOST}:{service.ports[part]}")
+        print(f"To use the service: . {shlex.quote(str(service.folder / 'environment'))}")
 
 
 if __name__ == "__main__":

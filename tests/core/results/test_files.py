@@ -72,3 +72,10 @@ def test_a_damaged_or_foreign_folder_is_named(folder, damage, message):
     with pytest.raises(InputError, match=message) as raised:
         load_fit(folder)
     assert str(folder) in str(raised.value)
+
+
+def test_credentials_in_the_uri_of_the_item_order_are_not_saved(tmp_path):
+    layout = Layout(trailing=Trailing(order="s3://key:hush@bucket/order.csv?region=hush"))
+    fitted().with_source(None, layout).save(tmp_path / "fit")
+    saved = b"".join(file.read_bytes() for file in (tmp_path / "fit").rglob("*.json"))
+    assert b"s3://bucket/order.csv" in saved and b"hush" not in saved

@@ -67,6 +67,7 @@ def to_long(wide: Frame, items: Sequence[str] | Frame, response: str = "response
     items : the item columns, or an item table, whose properties are joined on
     """
     given: Any = items
+    table: pl.DataFrame
     table = _select(given, ["item", *given.columns]) if hasattr(given, "columns") else pl.DataFrame({"item": given})
     names: list[str] = table["item"].to_list()
     frame = _select(wide, [*wide.columns, *names])

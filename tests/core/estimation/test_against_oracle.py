@@ -195,6 +195,7 @@ def test_random_items():
     assert fitted.deviance == pytest.approx(-2 * (special.logsumexp(terms) + np.linalg.slogdet(root)[1]), abs=0.05)
 
 
+@pytest.mark.slow
 def test_testlets_beside_a_single_item():
     rng = np.random.default_rng(7)
     passage = [0, 0, 1, 1, 2, 2, 3, 3]

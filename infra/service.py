@@ -127,6 +127,10 @@ class Service:
                 return process
         return None
 
+    def executors(self) -> list[psutil.Process]:
+        children = (child for part in SPARK[1:] if (worker := self.process(part)) for child in worker.children())
+        return [child for child in children if _is_alive(child) and child.name() == "java"]
+
     def log(self, part: str) -> Path:
         return self.private / f"{part}.log"
 

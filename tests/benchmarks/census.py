@@ -52,8 +52,7 @@ def run(name, data, service):
     driver = psutil.Popen([BIN / "eirm", "run", data / "cycle.yaml"], env=environment, stdout=subprocess.DEVNULL)
     while driver.poll() is None:
         with suppress(psutil.Error, OSError):
-            executors = [child for worker in SPARK[1:] for child in service.process(worker).children()]
-            for root in (driver, *executors):
+            for root in (driver, *service.executors()):
                 tree = [root, *root.children(recursive=True)]
                 peaks[root.pid] = max(peaks.get(root.pid, (0, 0)), (sum(map(private_gb, tree)), time.time() - start))
                 cpu |= {process.pid: sum(process.cpu_times()[:2]) for process in tree}
@@ -72,7 +71,7 @@ def run(name, data, service):
         f"  variances {np.round(fit.variances['estimate'].to_numpy(), 3)}\n"
         f"  peak private GB: driver {peak:.2f} (at {when:.0f} s), "
         f"executors {[round(gb, 2) for gb, _ in peaks.values()]}\n"
-        f"  dataset {sum(file.stat().st_size for file in work.glob('datasets/**/*.parquet')) / 1e9:.2f} GB",
+        f"  dataset {sum(file.stat().st_size for file in work.glob('datasets/**/*.parquet')) / 1e6:.0f} MB",
         flush=True,
     )
     return measured

@@ -27,7 +27,7 @@ def test_an_executor_is_killed_in_mid_pass_under_spark_submit(cycle, service, un
     options += ["--total-executor-cores", "2", ROOT / "infra" / "submit.py", "run", cycle.file]
     driver = cycle.start(EIRM.with_name("spark-submit"), *options, PATH=f"{EIRM.parent}:{os.environ['PATH']}")
     cycle.wait_for_pass(3, driver)
-    (executor,) = service.process("spark-worker-1").children()
+    executor, _ = service.executors()
     family = [executor, *executor.children(recursive=True)]
     executor.suspend()  # The pass cannot end without it.
     time.sleep(3)

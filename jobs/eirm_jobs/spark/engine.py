@@ -96,22 +96,18 @@ class Spark:
     def _collect(self, frame: DataFrame) -> pa.Table:
         """On another thread: interrupted itself, PySpark would wait for the job and then report a failure."""
         session, tag = self._session, self._cache.name
-        add_tag, cancel = (
-            (session.sparkContext.addJobTag, session.sparkContext.cancelJobsWithTag)
-            if isinstance(session, SparkSession)
-            else (session.addTag, session.interruptTag)
-        )
+        is_classic = isinstance(session, SparkSession)
 
         def collect() -> pa.Table:
-            add_tag(tag)
+            (session.sparkContext.addJobTag if is_classic else session.addTag)(tag)
             return frame.toArrow()
 
-        job = self._waiter.submit(inheritable_thread_target(session)(collect))
+        job = self._waiter.submit(inheritable_thread_target(session)(collect) if is_classic else collect)
         try:
             return job.result()
         finally:
             if not job.done():
-                cancel(tag)
+                (session.sparkContext.cancelJobsWithTag if is_classic else session.interruptTag)(tag)
 
     def _pinned(self, n_tasks: int) -> DataFrame:
         """A row for each task. Spark sends a task to the executor that cached its row, which also has its arrays."""

@@ -6,6 +6,7 @@ from typing import get_args
 
 import numpy as np
 import polars as pl
+from scipy.special import erf
 
 from eirm_core.data.problems import listing
 from eirm_core.errors import DesignError
@@ -99,7 +100,8 @@ def _of_domain(
     while True:
         line = pairs.line(method, used, line)
         drift, se = pairs.drift(line)
-        excess = np.abs(drift) * (used & (np.abs(drift) > np.maximum(limit, SIGNIFICANT * se)))
+        cut = np.maximum(limit, SIGNIFICANT * se)
+        excess = np.abs(drift) * (used & (np.abs(drift) > cut))
         if not excess.any():
             break
         used[excess.argmax()] = False
@@ -110,7 +112,7 @@ def _of_domain(
             f"The link items of '{domain}' are all in one unit, so the link's error is unknown. Add more."
         )
     stretches, shifts = np.array([pairs.line(method, used & (unit != name), line) for name in names]).T
-    scale, relative = np.sqrt(1 - 1 / len(names)), stretches / line.stretch
+    scale, relative = np.sqrt(1 - 1 / len(names)) * _screening_factor((drift / cut)[used]), stretches / line.stretch
     moves = {"shift": scale * (shifts - relative * line.shift), "stretch": scale * (relative - 1)}
     error = float(np.linalg.norm(moves["shift"] + moves["stretch"] * pairs.theta.mean()))
     items = {"item": pairs.new["item"], "domain": domain, "unit": unit, "b_old": pairs.old["b"]}
@@ -118,6 +120,17 @@ def _of_domain(
     counts = {"n_items": int(used.sum()), "n_released": int((~used).sum()), "n_units": len(names)}
     constants = {"domain": domain, **counts, **line._asdict(), "link_error": error}
     return pl.DataFrame(items), pl.DataFrame(constants), pl.DataFrame({"domain": domain, "unit": names, **moves})
+
+
+def _screening_factor(kept: np.ndarray) -> float:
+    """How much the jackknife understates the error, given the kept items' drifts as shares of their cut.
+
+    The screen also cuts the tails of ordinary drift, most on the side away from the line. For normal drift cut at
+    z standard deviations, that leaves the share r of its variance, and divides the line's error by r.
+    """
+    z = np.linspace(8, 1.85, 200)  # so the factor stops at about 1.4
+    r = 1 - z * np.sqrt(2 / np.pi) * np.exp(-z * z / 2) / erf(z / np.sqrt(2))
+    return float(1 / np.interp(np.sqrt((kept**2).mean()), np.sqrt(r) / z, r))
 
 
 def _require_enough(domain: str, n_common: int, n_released: int, fewest: int) -> None:

@@ -83,6 +83,17 @@ def test_the_screen_keeps_a_move_that_a_small_sample_explains():
     assert [link(old, new.with_columns(n=n)).constants["n_released"].item() for n in (40, 4000)] == [0, 1]
 
 
+@pytest.mark.slow
+def test_the_error_allows_for_a_screen_that_cuts_ordinary_drift():
+    random = np.random.default_rng(1)
+    old = true_items(random, 30, rasch=True)
+    drifts = random.normal(0, 0.14, (400, 30))
+    links = [link(old, old.with_columns(pl.col("b") - drift), "mean-mean") for drift in drifts]
+    shifts, errors = pl.concat(one.constants for one in links)["shift", "link_error"].to_numpy().T
+    # The plain mean's variance is known, and what the screen adds is independent of it.
+    assert_allclose((errors**2).mean(), 0.14**2 / 30 + (shifts - drifts.mean(1)).var(), rtol=0.15)
+
+
 def test_names_match_in_any_case():
     old, new = noisy_pair()
     assert link(old.with_columns(pl.col("item").str.to_uppercase()), new).lines == link(old, new).lines

@@ -95,7 +95,7 @@ def compare(found, n_students):
         print(f"One executor / two: {one.one_pass / two.one_pass:.2f} a pass, {one.seconds / two.seconds:.2f} in all")
     if tenth := found.get("tenth"):
         print(f"All / a tenth: {two.one_pass / tenth.one_pass:.1f} a pass, {two.seconds / tenth.seconds:.1f} in all")
-    if one and tenth:
+    if one and tenth and one.seconds > two.seconds:
         # time = fixed + students * (on the driver + shared / executors)
         fixed = max((10 * tenth.seconds - two.seconds) / 9, 0)
         shared = min(2 * (one.seconds - two.seconds), 2 * (two.seconds - fixed))

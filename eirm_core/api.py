@@ -143,7 +143,7 @@ def fit(
     base = replace(base, labels=labels if len(labels) else base.labels, item=item or base.item)
     layout = spec.layout(spec.person_column(data, base) if id is None else id, base)
     table = None if anchors is None else read_table(anchors)
-    findings = check(load_for(spec, data, items, layout), None, layout, engine, [spec], [table])
+    findings = check(load_for(spec, data, items, layout), None, layout, engine, [spec], [table], quick=True)
     dataset = findings.passed()
     if kinds := list(dict.fromkeys(problem.kind for problem in findings.warnings)):
         logging.getLogger("eirm").warning(

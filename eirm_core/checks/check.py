@@ -13,14 +13,16 @@ import polars as pl
 
 from eirm_core.checks import classical
 from eirm_core.checks.flags import Item, flag
+from eirm_core.checks.kernels import COUNT
 from eirm_core.checks.suitability import merged_persons, needs_link, personal_levels
 from eirm_core.checks.sums import Sums, add_up, levels_of, relink
 from eirm_core.data import storage
-from eirm_core.data.dataset import Dataset
+from eirm_core.data.dataset import Dataset, MissingRules
 from eirm_core.data.items import RULE_COLUMNS
 from eirm_core.data.layout import Layout
 from eirm_core.data.load import examine
 from eirm_core.data.problems import DataProblems, Problem, Severity, counted, listing, raise_errors
+from eirm_core.data.rules import FIRST_CELL
 from eirm_core.data.tables import write_csv
 from eirm_core.data.text import fold
 from eirm_core.engine import Engine, Threads
@@ -29,6 +31,7 @@ from eirm_core.model.placement import place
 from eirm_core.model.specification import CLASS, Specification
 
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+SOUND_COUNT = 25  # responses in each category of a sample
 
 
 @dataclass(frozen=True)
@@ -101,11 +104,13 @@ def check(
     engine: Engine | None = None,
     models: Sequence[Specification] = (),
     anchors: Sequence[Any] = (),
+    quick: bool = False,
 ) -> Findings:
     """Takes what `load` takes, or a `Dataset`. Bad input raises nothing here: see `Findings.passed`.
 
     models, anchors : what will be fitted, and each model's anchor table or None. Anchors, a formula or a rating scale
         may bridge an empty category, which is then a warning; the estimation has the last word.
+    quick : for the problems alone. The statistics may then rest on two partitions, if those show no gap.
     """
     layout, engine = layout or Layout(), engine or Threads()
     try:
@@ -114,7 +119,7 @@ def check(
         return Findings(error.problems)
     models = models or [Specification()]
     rules = models[0].missing
-    sums = add_up(dataset, engine, rules, layout.booklet)
+    sums = (quick and _sound_sample(dataset, engine, rules)) or add_up(dataset, engine, rules, layout.booklet)
     answers = classical.answer_sums(sums, dataset, rules)
     statistics, distractors = classical.item_table(answers, dataset), classical.distractor_table(answers)
     by_item = _by_item(dataset, statistics, distractors)
@@ -140,6 +145,15 @@ def check(
     return Findings(
         tuple(problems), dataset, _with_flags(statistics, problems), distractors, booklets, sums.unanswered.to_frame()
     )
+
+
+def _sound_sample(dataset: Dataset, engine: Engine, rules: MissingRules) -> Sums | None:
+    """More responses cannot unlink items or empty a category, so a sample without these faults speaks for all."""
+    if len(dataset.partitions) < 6 or dataset.answers or dataset.response_columns:
+        return None
+    sums = add_up(replace(dataset, partitions=dataset.partitions[:: len(dataset.partitions) - 1]), engine, rules, None)
+    often = (sums.answers[:, -FIRST_CELL:, COUNT] >= SOUND_COUNT).sum(1)
+    return sums if (often > dataset.items["max_score"].to_numpy()).all() and not sums.roots.any() else None
 
 
 def _plain(table: pl.DataFrame) -> str:

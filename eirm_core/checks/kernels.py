@@ -65,6 +65,8 @@ def add_forms(offsets: np.ndarray, outcome: np.ndarray, row: np.ndarray, sums: n
 def link(offsets: np.ndarray, item: np.ndarray, score: np.ndarray, usable: np.ndarray, parent: np.ndarray) -> None:
     """Union-find over the usable items that each person has scores on. Leaves each item's root in `parent`."""
     for p in range(len(offsets) - 1):
+        if p % 256 == 1 and not parent.any():  # all are linked already
+            break
         joined = -1
         for r in range(offsets[p], offsets[p + 1]):
             root = item[r]

@@ -47,7 +47,7 @@ class Rules:
         """Twice as fine, and for the grid a little wider too."""
         persons = self.persons
         if isinstance(persons, Grid):
-            size = _rounded(2.2 * persons.size, len(persons.low))
+            size = _rounded(2.15 * persons.size, len(persons.low))
             margin = ((size - 1) / 2 - (persons.size - 1)) * persons.spacing / 2
             persons = Grid(tuple(persons.low - margin), tuple(persons.high + margin), size)
         else:
@@ -147,7 +147,9 @@ class Accuracy:
         factor = np.pi * np.sqrt(2 / np.log(40 * max(self.model.n_persons, 200_000))) / 1.25**self.fineness
         posterior = np.linalg.inv(np.linalg.inv(covariances) + np.diag(information))
         # The bound on the information is generous and persons' errors cancel; the prior's are the same for everyone.
-        spacing = factor * np.minimum(1.2 * _resolution(posterior), 0.85 * _resolution(covariances))
+        spacing = factor * np.minimum(
+            (1.35 if self.n_dimensions == 1 else 1.2) * _resolution(posterior), 0.85 * _resolution(covariances)
+        )
         limit = MAX_GRID[self.n_dimensions]
         if ((high - low) / spacing).max() > limit:
             return None

@@ -75,7 +75,7 @@ class AdaptivePersons:
     def cell_sums(self) -> list[np.ndarray]:
         return [self._gradient, *self._blocks, *self._observed]
 
-    def score_terms(self, prior_mean: np.ndarray) -> Iterator[ScoreTerms]:
+    def score_terms(self, prior_mean: np.ndarray, with_scores: bool) -> Iterator[ScoreTerms]:
         """The terms are the nodes themselves, for the cells' parameters; the population has only its scores."""
         jacobian = self.integrand.jacobian
         assert jacobian is not None

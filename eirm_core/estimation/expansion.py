@@ -13,23 +13,55 @@ from itertools import combinations
 import numpy as np
 
 from eirm_core.estimation.coupling import SplitNormal
-from eirm_core.estimation.integral import Posterior, ScoreTerms
+from eirm_core.estimation.integral import Factored, Posterior, ScoreTerms
 from eirm_core.kernels import grid as kernels
-from eirm_core.model.shard import Shard
+from eirm_core.model.cells import Cells
+from eirm_core.model.shard import Shard, summing
 
-BATCH = 752  # not a power of two, whose rows would compete for the same cache sets
+SMALLEST_BATCH, LARGEST_BATCH = 200, 3056  # no power of two, whose rows would compete for the same cache sets
 
 
 @dataclass(frozen=True)
 class ScoreTable:
-    """Entry e: the score (size,) of parameter column[e] when outcome[e] is given, along dimension[e]."""
+    """Entry e: the score (size,) of parameter column[e] when outcome[e] is given, along dimension[e].
 
+    In exponential families it exceeds that of the cell's lowest outcome by a line in theta, of slope extra_slope[e].
+    """
+
+    cells: Cells
     outcome: np.ndarray
     column: np.ndarray
     dimension: np.ndarray
     score: np.ndarray
-    n_outcomes: int
+    extra_slope: np.ndarray | None
     steepest_slope: float
+
+
+class _Given:
+    """The outcomes that a batch gave. Only they take part, so the cost follows the booklet and not the bank.
+
+    counts : (n_outcomes given, at least n_persons), in the rows `row_of`
+    """
+
+    def __init__(self, shard: Shard, table: ScoreTable, batch: slice, counts: np.ndarray) -> None:
+        self.table, self.counts, self.n_persons = table, counts, batch.stop - batch.start
+        self.row_of, offsets = np.full(len(counts), -1), shard.code_offsets[batch.start : batch.stop + 1]
+        kernels.tally(offsets, shard.codes, shard.member_offsets, shard.members, self.row_of, counts)
+        self.entries = np.flatnonzero(self.row_of[table.outcome] >= 0)
+        self.columns = np.flatnonzero(np.bincount(table.column[self.entries]))
+
+    def column_of(self, entries: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.columns, self.table.column[entries])
+
+    def cells_of_all(self) -> np.ndarray:
+        """The cells, if every person gave exactly one response to each; and else none."""
+        outcomes = np.flatnonzero(self.row_of >= 0)
+        cells, cell = np.unique(self.table.cells.of_outcome[outcomes], return_inverse=True)
+        by_cell = np.zeros((len(cells), self.n_persons), np.float32)
+        kernels.select(
+            np.ones((len(cell), self.n_persons), np.float32), self.counts, self.row_of[outcomes], cell, by_cell
+        )
+        return cells if (by_cell == 1).all() else cells[:0]
 
 
 def score_terms(
@@ -40,13 +72,16 @@ def score_terms(
     prior_mean: np.ndarray,
     factors: np.ndarray,
     marginals: np.ndarray,
+    with_scores: bool,
 ) -> Iterator[ScoreTerms]:
     n_dimensions = len(marginals)
     degree = _degree(table, posterior)
     basis = _basis(n_dimensions, degree)
     quadratic = basis[basis.sum(1) <= 2]
-    given = np.empty((table.n_outcomes, BATCH), np.float32)
-    for batch in _batches(shard.booklet):
+    counts = np.empty(
+        (table.cells.n_outcomes, min(LARGEST_BATCH if table.cells.n_outcomes < 600 else 496, len(shard))), np.float32
+    )
+    for batch in _batches(shard.booklet, counts.shape[1]):
         persons = np.arange(batch.start, batch.stop)
         recurrences, weighted = np.empty((n_dimensions, 2, degree + 1, len(persons))), []
         for marginal, nodes, recurrence in zip(marginals[:, batch], prior.nodes, recurrences, strict=True):
@@ -54,20 +89,22 @@ def score_terms(
             window = slice(occupied[0], occupied[-1] + 1)
             weighted.append((window, np.empty((degree + 1, len(nodes[window]), len(persons)), np.float32)))
             kernels.orthonormal(marginal, window.start, nodes[window], weighted[-1][1], recurrence)
-        columns, cell_score = _cell_scores(shard, table, batch, weighted, basis, given)
+        given = _Given(shard, table, batch, counts)
+        common = _common_terms(table, given, weighted[0][0], weighted[0][1], recurrences[0, 1, 1])
+        cell_score = _cell_scores(table, given, weighted, basis[:1] if common else basis, with_scores)
         residual = posterior.mean[batch] - prior_mean[batch]
         constant, linear, square = _residual_terms(quadratic, residual, recurrences)
         population = prior.scores(constant, linear, square, persons)
         root = _root(prior, persons, factors, recurrences, basis) if n_dimensions > 1 else None
-        yield ScoreTerms(persons, columns, cell_score, *population, root)
+        yield ScoreTerms(persons, given.columns, cell_score, *population, root, common)
 
 
-def _batches(booklet: np.ndarray) -> Iterator[slice]:
+def _batches(booklet: np.ndarray, longest: int) -> Iterator[slice]:
     """A batch ends with its booklet, unless that leaves it too small to repay the calls."""
     start, ends = 0, np.append(np.flatnonzero(np.diff(booklet)) + 1, len(booklet))
     while start < len(booklet):
-        end = ends[min(int(np.searchsorted(ends, start + BATCH // 4)), len(ends) - 1)]
-        size = math.ceil((end - start) / math.ceil((end - start) / BATCH))
+        end = ends[min(int(np.searchsorted(ends, start + SMALLEST_BATCH)), len(ends) - 1)]
+        size = math.ceil((end - start) / math.ceil((end - start) / longest))
         yield slice(start, start := start + size)
 
 
@@ -85,26 +122,37 @@ def _basis(n_dimensions: int, degree: int) -> np.ndarray:
 
 
 def _cell_scores(
-    shard: Shard,
-    table: ScoreTable,
-    batch: slice,
-    weighted: list[tuple[slice, np.ndarray]],
-    basis: np.ndarray,
-    given: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Only the outcomes that these persons gave take part, so the cost follows the booklet and not the bank."""
-    row_of = np.full(table.n_outcomes, -1)
-    offsets = shard.code_offsets[batch.start : batch.stop + 1]
-    kernels.tally(offsets, shard.codes, shard.member_offsets, shard.members, row_of, given)
-    entries = np.flatnonzero(row_of[table.outcome] >= 0)
-    columns, column = np.unique(table.column[entries], return_inverse=True)
-    scores = np.zeros((len(basis), len(columns), len(offsets) - 1), np.float32)
+    table: ScoreTable, given: _Given, weighted: list[tuple[slice, np.ndarray]], basis: np.ndarray, with_scores: bool
+) -> np.ndarray:
+    scores = np.zeros((len(basis), len(given.columns), given.n_persons), np.float32)
     for d, (window, polynomials) in enumerate(weighted):
-        own = table.dimension[entries] == d
-        score, row, target = table.score[entries[own], window], row_of[table.outcome[entries[own]]], column[own]
-        for term, polynomial in zip(np.flatnonzero(basis.sum(1) == basis[:, d]), polynomials, strict=True):
-            kernels.select(score @ polynomial, given, row, target, scores[term])
-    return columns, scores
+        entries = given.entries[table.dimension[given.entries] == d]
+        score, row, target = (
+            table.score[entries, window],
+            given.row_of[table.outcome[entries]],
+            given.column_of(entries),
+        )
+        for term, polynomial in zip(np.flatnonzero(basis.sum(1) == basis[:, d]), polynomials, strict=False):
+            if term or with_scores:
+                kernels.select(score @ polynomial, given.counts, row, target, scores[term])
+    return scores
+
+
+def _common_terms(
+    table: ScoreTable, given: _Given, window: slice, polynomials: np.ndarray, sd: np.ndarray
+) -> list[Factored]:
+    """Where all persons answered the same cells, their scores differ only by a line in theta. Each term then has
+    about as many rows as there are nodes, however many the parameters."""
+    if table.extra_slope is None or not len(cells := given.cells_of_all()):
+        return []
+    lowest = np.flatnonzero(np.bincount(table.cells.first_outcome[cells], minlength=len(given.row_of))[table.outcome])
+    shared = summing(given.column_of(lowest), len(given.columns)) @ table.score[lowest, window]
+    sloped = given.entries[table.extra_slope[given.entries] != 0]
+    rows, row = np.unique(given.row_of[table.outcome[sloped]], return_inverse=True)
+    lines = np.zeros((len(given.columns), len(rows)))
+    lines[given.column_of(sloped), row] = table.extra_slope[sloped]
+    linear = np.concatenate([polynomials[1], given.counts[rows, : given.n_persons] * sd.astype(np.float32)])
+    return [(np.hstack([shared, lines]), linear), *((shared, polynomial) for polynomial in polynomials[2:])]
 
 
 def _residual_terms(basis: np.ndarray, residual: np.ndarray, recurrences: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -112,10 +112,14 @@ class Tables:
         pairs, entry = np.unique(outcome[links.row] * jacobian.shape[1] + links.col, return_inverse=True)
         adding = sparse.csr_array((links.data, (entry, links.row)), shape=(len(pairs), len(outcome)))
         outcome, column = np.divmod(pairs, max(jacobian.shape[1], 1))
-        score = (adding @ np.concatenate(scores)).astype(np.float32)
+        score, cell = adding @ np.concatenate(scores), self.cells.of_outcome[outcome]
+        extra_slope = None
+        if len(self.nodes) == 1 and all(kind.family.is_exponential for kind in self.cells.kinds):
+            extra = score - score[np.searchsorted(pairs, self.cells.first_outcome[cell] * jacobian.shape[1] + column)]
+            extra_slope = ((extra[:, -1] - extra[:, 0]) / np.ptp(self.nodes)).round(9)
         steepest = np.abs(self.values.coefficients[..., 1:]).max()
-        dimension = self.dimension[self.cells.of_outcome[outcome]]
-        return expansion.ScoreTable(outcome, column, dimension, score, self.cells.n_outcomes, steepest)
+        score = score.astype(np.float32)
+        return expansion.ScoreTable(self.cells, outcome, column, self.dimension[cell], score, extra_slope, steepest)
 
 
 class GridPersons:
@@ -150,11 +154,11 @@ class GridPersons:
     def cell_sums(self) -> list[np.ndarray]:
         return [self.shard.scatter(self.marginals(), self.tables.cells.n_outcomes)]
 
-    def score_terms(self, prior_mean: np.ndarray) -> Iterator[ScoreTerms]:
+    def score_terms(self, prior_mean: np.ndarray, with_scores: bool) -> Iterator[ScoreTerms]:
         assert self.tables.scores is not None
         posterior, factors, marginals = self._posterior(prior_mean, self._ones)
         return expansion.score_terms(
-            self.shard, self.tables.scores, self.prior, posterior, prior_mean, factors, marginals
+            self.shard, self.tables.scores, self.prior, posterior, prior_mean, factors, marginals, with_scores
         )
 
     @cached_property
@@ -165,19 +169,22 @@ class GridPersons:
         """The dimensions' own factors (d, n_persons, size), the log of their scale, and their moments (d, 2, n)."""
         centres, log_constant = self.prior.centres(prior_mean)
         factors, summaries = kernels.aligned(*self._gathered.shape), np.empty((len(centres), 3, len(self.shard)))
+        floor = -32.0 if len(centres) == 1 else -300.0  # the coupling can raise what one dimension finds unlikely
         for d, nodes in enumerate(self.tables.nodes):
             precision = self.prior.own_precision
-            kernels.posterior(self._gathered[d], nodes, centres[d], precision, weights, factors[d], summaries[d])
+            kernels.posterior(self._gathered[d], nodes, centres[d], precision, weights, floor, factors[d], summaries[d])
         return factors, log_constant + summaries[:, 0].sum(0) + np.log(self.tables.grid.spacing).sum(), summaries[:, 1:]
 
     def _posterior(self, prior_mean: np.ndarray, weights: np.ndarray) -> tuple[Posterior, np.ndarray, np.ndarray]:
         """Also the dimensions' own factors and the weighted marginal posteriors."""
         if len(self._gathered) == 1:
-            if self._unweighted and self._unweighted[0] is prior_mean:  # a mixture has just asked for it
-                (_, marginals, log_likelihood, moments), self._unweighted = self._unweighted, None
-                marginals *= weights[:, None]
+            if self._unweighted and self._unweighted[0] is prior_mean:  # as for a mixture, or after the score terms
+                _, marginals, log_likelihood, moments = self._unweighted
+                if weights is not self._ones:
+                    marginals *= weights[:, None]
             else:
                 marginals, log_likelihood, moments = self._factors(prior_mean, weights)
+            self._unweighted = (prior_mean, marginals, log_likelihood, moments) if weights is self._ones else None
             factors, mean, covariance = marginals, moments[:, 0].T, moments[0, 1, :, None, None]
         else:
             factors, log_scale, _ = self._factors(prior_mean, self._ones)

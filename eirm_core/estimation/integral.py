@@ -1,6 +1,6 @@
 """What the rest of the engine asks of a rule that integrates over one person's latent values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Protocol
@@ -11,6 +11,9 @@ from eirm_core.model.shard import Shard
 
 Block = tuple[np.ndarray, np.ndarray]
 """Positions (n, k) in the flat values, and the symmetric matrices (n, k, k) that belong there."""
+
+Factored = tuple[np.ndarray, np.ndarray]
+"""A term (n_columns, n) as the product of (n_columns, m) and (m, n), with a small m."""
 
 
 class Need(IntEnum):
@@ -50,6 +53,7 @@ class ScoreTerms:
     cell_score   : (k, n_columns, n)
     mean_score   : (at most k, n, d)
     factor_score : (at most k, n, d, d)
+    common       : further terms beyond `cell_score`
     """
 
     persons: np.ndarray
@@ -58,6 +62,7 @@ class ScoreTerms:
     mean_score: np.ndarray
     factor_score: np.ndarray
     root: np.ndarray | None = None
+    common: Sequence[Factored] = ()
 
 
 class Persons(Protocol):
@@ -70,7 +75,8 @@ class Persons(Protocol):
 
     def cell_sums(self) -> list[np.ndarray]: ...
 
-    def score_terms(self, prior_mean: np.ndarray) -> Iterator[ScoreTerms]: ...
+    def score_terms(self, prior_mean: np.ndarray, with_scores: bool) -> Iterator[ScoreTerms]:
+        """Without `with_scores`, the first term may be left at zero."""
 
 
 class Integrand(Protocol):

@@ -20,7 +20,8 @@ from eirm_core.model.register import PERSON, VARIANCE
 
 GAP = 1e-5  # of deviance still to gain: the estimates are then within 0.003 standard errors
 CONFIRM_AT = 0.05
-FEW_PERSONS = 2000
+FEW_PERSONS, MANY_PERSONS = 2000, 20_000
+SHORT_STEP = 2e-3  # logits
 MEMORY = 30
 RUNAWAY = 30.0  # logits to a standard deviation of theta
 LONGEST_MOVE = 3.0  # logits
@@ -49,10 +50,12 @@ class Optimiser:
         self.history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MEMORY)
         self.observed: Solver | None = None
         self.gaps: list[float] = []
+        self.roughly = 0.0
         self.first_step = len(objective.steps)
 
     def maximise(self, start: np.ndarray | Point, roughly: float = 0.0) -> Optimum:
         """`roughly` is a gap at which to stop, without the information."""
+        self.roughly = roughly
         point = start if isinstance(start, Point) else self._evaluate(start)
         while self._passes_left() and not len(runaway_slopes(self.objective.model, point.x)):
             step = self._direction(point)
@@ -62,9 +65,9 @@ class Optimiser:
                 point = self._evaluate(point.x)
             elif gap < roughly:
                 return Optimum(point, True, self.accuracy.error)
-            elif point.information.size and gap < GAP:
+            elif point.information.size and (gap < GAP or self._is_within_reach(point, step, gap)):
                 return Optimum(self._polished(point, step), True, self.accuracy.error)
-            elif gap < GAP / 10 or self._is_slow(point):
+            elif gap < GAP / 10 or self._is_slow(point) or self._is_within_reach(point, 1.5 * step, 1.5 * gap):
                 point = self.inform(point)
             elif moved := self._search(point, step):
                 point = self._adopt(moved) if moved.information.size else moved
@@ -94,7 +97,20 @@ class Optimiser:
             and point.counts is not None
         ):
             return self.objective.resolved(self._evaluate(point.x + step, Need.INFORMATION))
+        gain = step @ point.gradient / 2
+        point = replace(
+            point,
+            value=point.value + gain,
+            log_likelihood=point.log_likelihood + gain * (point.value == point.log_likelihood),
+        )
         return replace(self.objective.resolved(point), x=point.x + step)
+
+    def _is_within_reach(self, point: Point, step: np.ndarray, gap: float) -> bool:
+        """With many persons, a step can gain deviance and yet be so short that Newton's method is exact over it."""
+        if gap > CONFIRM_AT or point.value != point.log_likelihood or self.objective.model.n_persons < MANY_PERSONS:
+            return False
+        parameters = self.objective.model.parameters
+        return np.abs(parameters.jacobian(point.x) @ step).max() < SHORT_STEP
 
     def _passes_left(self) -> bool:
         spent = sum(step.purpose != "difference" for step in self.objective.steps[self.first_step :])
@@ -114,7 +130,7 @@ class Optimiser:
         """Shorten the step until the penalised likelihood rises."""
         step = shortened(self.objective.model.parameters, point.x, step)
         for attempt in range(12):
-            need = Need.INFORMATION if not attempt and self._is_last_step(point) else Need.CURVATURE
+            need = Need.INFORMATION if not attempt and self._is_last_step(point, step) else Need.CURVATURE
             trial, slope = self._evaluate(point.x + step, need), step @ point.gradient
             if not np.isfinite(trial.value):
                 step = step / 4
@@ -135,11 +151,13 @@ class Optimiser:
             step = step * np.clip(slope / (2 * (slope - min(gain, 0))), 0.1, 0.5)
         return None
 
-    def _is_last_step(self, point: Point) -> bool:
+    def _is_last_step(self, point: Point, step: np.ndarray) -> bool:
         """If the gap goes on falling as it has, the next pass may as well bring the information."""
         recent = self.gaps[-3:]
         rate = (recent[-1] / recent[0]) ** 0.5 if len(recent) == 3 else 1e-3 if point.information.size else 1
-        return point.rules == self.accuracy.confirmed and recent[-1] * rate < GAP / 2
+        if point.rules == self.accuracy.confirmed and recent[-1] * rate < GAP / 2:
+            return True
+        return not self.roughly and self._is_within_reach(point, rate**0.5 * step, rate * recent[-1])
 
     def _is_slow(self, point: Point) -> bool:
         """Whether the observed information would repay its cost. Off the grid, each difference costs a pass."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from eirm_core.estimation.integral import Persons, ScoreTerms
+from eirm_core.estimation.integral import Factored, Persons, ScoreTerms
 from eirm_core.estimation.nesting import Nesting, Node
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values
@@ -66,12 +66,14 @@ class ScoreSpread:
         shard = self.shard
         roots = np.sqrt(shard.weight * self.unit_weight * node.share).astype(self.dtype)
         scores = np.zeros((len(shard), self.columns.count), self.dtype) if self.keeps_scores else None
-        for terms in persons.score_terms(node.prior_mean):
-            columns, rows = self._rows(terms, node)
-            if scores is not None:
-                scores[np.ix_(terms.persons, columns)] = rows[0].T  # the last terms for these persons hold their scores
+        for terms in persons.score_terms(node.prior_mean, self.keeps_scores):
+            columns, rows, of_population = self._rows(terms, node)
+            if scores is not None:  # the last terms for these persons hold their scores
+                scores[np.ix_(terms.persons, columns)] = rows[0].T
             rows[1:] *= roots[terms.persons]
             blocks = [row @ row.T for row in rows[1:]]
+            for term, own in zip(terms.common, of_population[len(rows) :], strict=True):
+                blocks.append(self._common_block(term, own, roots[terms.persons]))
             self._add_hidden(columns, sum(blocks, np.zeros((len(columns),) * 2, self.dtype)))
             if len(terms.mean_score) > 1:  # an expansion, rather than the nodes themselves
                 last = [np.diag(block) for block in blocks[-2 * node.prior_mean.shape[1] :]]
@@ -89,6 +91,14 @@ class ScoreSpread:
         by_cluster = summing(units.cluster) @ units.scores if self.sandwich else np.zeros((0, 0))
         return [self.hidden + units.hidden, by_cluster.T @ by_cluster, self.last_terms]
 
+    def _common_block(self, term: Factored, of_population: np.ndarray, roots: np.ndarray) -> np.ndarray:
+        """The outer product is taken on the few rows, and only then spread over the many columns."""
+        table, rows = term
+        spreading = np.zeros(np.add(table.shape, len(of_population)), self.dtype)
+        spreading[: len(table), : len(rows)], spreading[len(table) :, len(rows) :] = table, np.eye(len(of_population))
+        rows = np.concatenate([rows, of_population], dtype=self.dtype) * roots
+        return spreading @ (rows @ rows.T) @ spreading.T
+
     def _add_hidden(self, columns: np.ndarray, block: np.ndarray) -> None:
         """Batches of one booklet share their columns, so their blocks are added up before they are placed."""
         waiting, total = self._pending
@@ -98,8 +108,11 @@ class ScoreSpread:
             self.hidden[np.ix_(waiting, waiting)] += total
             self._pending = columns, block.astype(float)
 
-    def _rows(self, terms: ScoreTerms, node: Node) -> tuple[np.ndarray, np.ndarray]:
-        """Columns, and rows (k, n_columns, n): the scores, then parts whose outer products sum to their variance."""
+    def _rows(self, terms: ScoreTerms, node: Node) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Columns, and rows (k, n_columns, n): the scores, then parts whose outer products sum to their variance.
+
+        Last come the population's rows alone, for the common terms too.
+        """
         at, persons = self.columns.of_value, terms.persons
         pieces = []
         if (at.regression >= 0).any():
@@ -116,11 +129,12 @@ class ScoreSpread:
             )
         columns = np.concatenate([terms.columns, *(columns for columns, _ in pieces)])
         rows = terms.cell_score.astype(self.dtype, copy=False)
-        if len(columns) > len(terms.columns):
-            population = np.zeros((len(rows), len(columns) - len(terms.columns), len(persons)), self.dtype)
+        n_terms = len(rows) + len(terms.common)
+        population = np.zeros((n_terms, len(columns) - len(terms.columns), len(persons)), self.dtype)
+        if population.size:
             population[: len(terms.mean_score)] = np.concatenate([part for _, part in pieces], 1)
-            rows = np.concatenate([rows, population], 1)
+            rows = np.concatenate([rows, population[: len(rows)]], 1)
         if terms.root is not None:
             mixed = terms.root.mT.astype(self.dtype) @ np.ascontiguousarray(rows.transpose(2, 0, 1))
             rows = np.ascontiguousarray(mixed.transpose(1, 2, 0))
-        return columns, rows
+        return columns, rows, population

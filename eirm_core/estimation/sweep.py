@@ -59,11 +59,11 @@ class Sweep:
             if self.values.regression.size:
                 departure = node.prior_mean - self.values.means[shard.stratum]
                 reach = np.maximum(reach, [-departure.min(0), departure.max(0)])
+            if spread:
+                spread.add(persons, node)
             if self.need > Need.VALUE:
                 posterior = persons.at(node.prior_mean, weights * node.share)
                 population.add(node, posterior, weights * node.share)
-            if spread:
-                spread.add(persons, node)
         if log_likelihood is None:  # there was one node, and the persons are the units
             log_likelihood = weights @ (
                 posterior.log_likelihood if self.need else persons.log_likelihood(node.prior_mean)

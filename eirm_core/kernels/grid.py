@@ -106,17 +106,20 @@ def posterior(
     centre: np.ndarray,
     precision: np.ndarray,
     weights: np.ndarray,
+    floor: float,
     out: np.ndarray,
     summary: np.ndarray,
 ) -> None:
     """Multiply each person's likelihood by exp(-precision (node - centre)^2 / 2), and scale it to sum to their weight.
 
+    floor   : nodes this far below the peak, in logs, may be left at zero
     summary : (3, n_persons) receives the log of the sum before scaling, the mean and the variance
     """
     n_persons, n_nodes = log_likelihood.shape[0], np.uint64(log_likelihood.shape[1])
-    flat = out.reshape(-1)
+    highest, flat = np.empty(n_nodes), np.empty(32 * log_likelihood.shape[1])
     for start in range(0, n_persons, 32):
         stop = min(start + 32, n_persons)
+        highest[:] = -np.inf
         for person in range(start, stop):
             middle, half = centre[person], precision[person] / 2
             for node in range(n_nodes):
@@ -126,23 +129,37 @@ def posterior(
             for node in range(n_nodes):
                 peak = peak if peak > out[person, node] else out[person, node]
             for node in range(n_nodes):
-                out[person, node] = max(out[person, node] - peak, -300.0)
+                value = out[person, node] - peak
+                highest[node] = highest[node] if highest[node] > value else value
             summary[0, person] = peak
-        # One long loop over several persons keeps the vector units full.
-        for position in range(np.uint64(start) * n_nodes, np.uint64(stop) * n_nodes):
-            flat[position] = _exp(flat[position])
+        # Neighbours have like scores, so many nodes matter to none of them.
+        first, last = 0, log_likelihood.shape[1]
+        while highest[first] < floor and first < last - 1:
+            first += 1
+        while highest[last - 1] < floor and first < last - 1:
+            last -= 1
+        size = min((last - first + 7) // 8 * 8, log_likelihood.shape[1])
+        low, width = np.uint64(min(first, log_likelihood.shape[1] - size)), np.uint64(size)
         for person in range(start, stop):
-            total, first, second = 0.0, 0.0, 0.0
-            for node in range(n_nodes):
-                total += out[person, node]
-                first += out[person, node] * nodes[node]
-                second += out[person, node] * nodes[node] * nodes[node]
+            peak, row = summary[0, person], np.uint64(person - start) * width
+            for node in range(width):
+                flat[row + node] = max(out[person, low + node] - peak, -300.0)
+        # One long loop over several persons keeps the vector units full.
+        for position in range(np.uint64(stop - start) * width):
+            flat[position] = _exp(flat[position])
+        out[start:stop] = 0.0
+        for person in range(start, stop):
+            total, mean, square, row = 0.0, 0.0, 0.0, np.uint64(person - start) * width
+            for node in range(width):
+                total += flat[row + node]
+                mean += flat[row + node] * nodes[low + node]
+                square += flat[row + node] * nodes[low + node] * nodes[low + node]
             scale = weights[person] / total
-            for node in range(n_nodes):
-                out[person, node] *= scale
+            for node in range(width):
+                out[person, low + node] = flat[row + node] * scale
             summary[0, person] += np.log(total)
-            summary[1, person] = first / total
-            summary[2, person] = second / total - (first / total) ** 2
+            summary[1, person] = mean / total
+            summary[2, person] = square / total - (mean / total) ** 2
 
 
 @kernel

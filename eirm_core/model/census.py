@@ -16,6 +16,7 @@ class Census:
     """x stands for (1, a response's covariates), l for its loadings, and u for (a person's regressors, stratum).
 
     counts, weighted_counts : (n_outcomes,)
+    standing                : (n_outcomes, 2) sums of the logit of a person's share of the points, and of its square
     n_persons               : (n_strata,) with a response and a weight above 0; `weights` is their total weight
     longest                 : (d,) the most responses that one person gave on each dimension
     loading_products        : (n_strata, d, d) sum of l l'
@@ -27,6 +28,7 @@ class Census:
 
     counts: np.ndarray
     weighted_counts: np.ndarray
+    standing: np.ndarray
     n_persons: np.ndarray
     weights: np.ndarray
     n_clusters: int
@@ -44,7 +46,8 @@ class Census:
     def of_copies(self, n_copies: int, clustered: bool) -> "Census":
         """For shards that hold each person several times."""
         shared = {
-            name: getattr(self, name) / n_copies for name in ("counts", "weighted_counts", "n_persons", "weights")
+            name: getattr(self, name) / n_copies
+            for name in ("counts", "weighted_counts", "standing", "n_persons", "weights")
         }
         return replace(self, **shared, n_clusters=self.n_clusters // (1 if clustered else n_copies))
 
@@ -76,7 +79,12 @@ def take_census(cells: Cells, loadings: np.ndarray, n_regressors: int, n_strata:
         pairs[stratum] *= np.abs(pairs[stratum]) > 1e-11 * np.abs(
             every
         )  # what is left of a response paired with itself
-    counts = shard.scatter(np.column_stack([np.ones(n), weights]), cells.n_outcomes)
+    score = np.arange(cells.n_outcomes) - cells.first_outcome[cells.of_outcome]
+    won, lost = (
+        0.5 + shard.gather(np.column_stack([score, np.diff(cells.first_outcome)[cells.of_outcome] - 1.0 - score])).T
+    )
+    standing = np.log(won / lost)
+    counts = shard.scatter(np.column_stack([np.ones(n), weights, standing, standing**2]), cells.n_outcomes)
     cross = np.stack([[by_cell @ (u_by_row * (x_c * l_d)[:, None]) for l_d in load.T] for x_c in x.T])
     person_gram = np.stack(
         [(u.T * weight) @ u if weight.any() else np.zeros((u.shape[1],) * 2) for weight in stepped.T]
@@ -84,6 +92,7 @@ def take_census(cells: Cells, loadings: np.ndarray, n_regressors: int, n_strata:
     return Census(
         counts=counts[:, 0],
         weighted_counts=counts[:, 1],
+        standing=counts[:, 2:],
         n_persons=np.bincount(shard.stratum[weights > 0], minlength=n_strata),
         weights=np.bincount(shard.stratum, weights, n_strata),
         n_clusters=int((np.bincount(shard.cluster, weights) > 0).sum()),

@@ -80,6 +80,11 @@ class Family(ABC):
     def n_predictors(self) -> int:
         return self.n_steps
 
+    @property
+    def is_exponential(self) -> bool:
+        """Whether two scores' gradients differ by a constant, so that their curvatures are the same."""
+        return False
+
     @abstractmethod
     def log_probability(self, eta: np.ndarray, score: np.ndarray, curvature: bool = False) -> LogProbability: ...
 
@@ -100,6 +105,10 @@ class Family(ABC):
 
 class Sequential(Family):
     """Step m is tried only by those who passed step m - 1. With one step this is the binary model."""
+
+    @property
+    def is_exponential(self) -> bool:
+        return self.n_steps == 1 and isinstance(self.link, Logit)
 
     def log_probability(self, eta: np.ndarray, score: np.ndarray, curvature: bool = False) -> LogProbability:
         step = _leading(np.arange(self.n_steps), eta.ndim)
@@ -135,6 +144,10 @@ class Cumulative(Family):
 
 
 class _Softmax(Family):
+    @property
+    def is_exponential(self) -> bool:
+        return True
+
     @property
     @abstractmethod
     def sums(self) -> np.ndarray:

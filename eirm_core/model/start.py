@@ -5,6 +5,7 @@ from scipy import sparse
 
 from eirm_core.errors import DesignError, did_you_mean
 from eirm_core.model import register as sides
+from eirm_core.model.cells import Cells
 from eirm_core.model.census import Census
 from eirm_core.model.design import Design
 from eirm_core.model.families import Baseline
@@ -14,6 +15,20 @@ from eirm_core.model.scale import least_squares
 GUESS = np.log(0.2 / 0.8)
 
 
+def _discriminations(cells: Cells, census: Census) -> np.ndarray:
+    """(n_cells,) slopes by discriminant analysis on the total score. They stay 1 where few responses bear on them."""
+    score, counts = np.arange(cells.n_outcomes) - cells.first_outcome[cells.of_outcome], census.counts
+    n = cells.totals(counts)
+    y, yy, t, tt, yt = (
+        cells.totals(part) / n
+        for part in (counts * score, counts * score**2, *census.standing.T, score * census.standing[:, 0])
+    )
+    variance = np.maximum(yy - y**2, 1e-3)
+    r = np.clip((yt - y * t) / np.sqrt(variance * np.maximum(tt - t**2, 1e-3)), -0.9, 0.9)
+    slopes = np.clip(r / (1 - r**2) / np.sqrt(variance), 0.3, 3)
+    return np.where((n * variance > 50) & (np.median(r) > 0.2), slopes, 1.0)
+
+
 def starting_values(design: Design, parameters: ParameterMap, census: Census, x: np.ndarray) -> np.ndarray:
     """Fill in the cells' parameters of `x`: those that come nearest to the observed odds and to slopes of 1."""
     values = parameters.values(x)
@@ -21,6 +36,15 @@ def starting_values(design: Design, parameters: ParameterMap, census: Census, x:
     wanted[..., 1:] = design.loadings.matrix.reshape(wanted[..., 1:].shape)
     if design.spec.factors:  # equal loadings would be a saddle point
         wanted[..., 2:] *= np.random.default_rng(0).normal(0, 0.3, wanted[..., 2:].shape)
+    if (
+        design.models.free_slope.all()
+        and values.n_dimensions == 1
+        and not design.placement.slopes
+        and census.longest[0] >= 20
+    ):
+        wanted[..., 1:] *= _discriminations(design.on_items.cells, census)[
+            design.on_items.cells.of_predictor, None, None
+        ]
     spread = np.einsum("pd,de,pe->p", wanted[:, 0, 1:], values.covariances.mean(0), wanted[:, 0, 1:])
     for kind in design.on_items.cells.kinds:
         family, counts = kind.family, census.weighted_counts[kind.outcomes].T * census.weight_scale + 0.5

@@ -52,7 +52,7 @@ class Mean:
     def estimates(self, sums: np.ndarray) -> np.ndarray:
         ones, summary = np.ones(len(sums)), np.empty((3, len(sums)))
         grid.posterior(
-            sums, self.nodes, ones * self.prior.mean, ones / self.prior.sd**2, ones, np.empty_like(sums), summary
+            sums, self.nodes, ones * self.prior.mean, ones / self.prior.sd**2, ones, -32.0, np.empty_like(sums), summary
         )
         return np.array([summary[1], np.sqrt(summary[2])])
 

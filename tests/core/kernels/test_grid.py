@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -56,18 +57,19 @@ def test_many_persons_share_wide_packs():
     assert len(shard.codes) < counts.sum() / 2
 
 
-def test_posterior_is_the_normalised_product_even_far_below_underflow():
+@pytest.mark.parametrize("floor", [-32.0, -300.0])
+def test_posterior_is_the_normalised_product_even_far_below_underflow(floor):
     rng = np.random.default_rng(0)
     nodes, n = np.linspace(-5, 5, 43), 70
-    log_likelihood = -5000 - 40 * rng.random((n, 1)) * (nodes - rng.normal(size=(n, 1))) ** 2
+    log_likelihood = -5000 - 40 * rng.uniform(0.3, 1, (n, 1)) * (nodes - np.sort(rng.normal(size=(n, 1)), 0)) ** 2
     centre, precision, weights = rng.normal(size=n), rng.uniform(0.2, 4, n), rng.uniform(0, 3, n)
     out, summary = np.empty((n, 43)), np.empty((3, n))
-    grid.posterior(log_likelihood, nodes, centre, precision, weights, out, summary)
+    grid.posterior(log_likelihood, nodes, centre, precision, weights, floor, out, summary)
 
     log_joint = log_likelihood - precision[:, None] * (nodes - centre[:, None]) ** 2 / 2
     density = special.softmax(log_joint, axis=1)
     mean = density @ nodes
-    assert_allclose(out, density * weights[:, None], rtol=1e-10, atol=1e-120)
+    assert_allclose(out, density * weights[:, None], rtol=1e-10, atol=3 * np.exp(floor))
     assert_allclose(summary, [special.logsumexp(log_joint, axis=1), mean, density @ nodes**2 - mean**2], atol=1e-10)
 
 

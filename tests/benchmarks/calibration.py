@@ -19,18 +19,21 @@ ENVIRONMENT = {
 }
 
 
-def measure(python, package, folder, limit=None):
-    """A package that runs out of time counts at the limit."""
-    command = [python, str(Path(__file__).with_name("contestants.py")), package, str(folder)]
+def time_process(command, limit=None):
+    """The clock starts when the process says that it is ready. One that runs out of time counts at the limit."""
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT) as process:
         if "ready\n" not in iter(process.stdout.readline, ""):
-            sys.exit(f"{package} could not start on {folder.name}")
+            sys.exit(f"Could not start: {' '.join(map(str, command))}")
         try:
             process.wait(limit)
         except subprocess.TimeoutExpired:
             process.kill()
             return {"seconds": limit, "stopped": True}
         return json.loads(process.stdout.read().splitlines()[-1])
+
+
+def measure(python, package, folder, limit=None):
+    return time_process([python, Path(__file__).with_name("contestants.py"), package, folder], limit)
 
 
 def main():

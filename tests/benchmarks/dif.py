@@ -4,13 +4,13 @@ Run it on an idle machine. mirt takes minutes, and needs Rscript on the PATH wit
 """
 
 import argparse
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from calibration import time_process
 
 from eirm_core import fit, scan_dif
 
@@ -18,10 +18,11 @@ MIRT = """
 suppressMessages(library(mirt))
 wide <- read.csv(commandArgs(TRUE)[1])
 y <- wide[grep("^i[0-9]", names(wide))]
-cat(system.time({
+cat("ready\\n"); flush(stdout())
+cat(sprintf('{"seconds": %f}', system.time({
   tied <- multipleGroup(y, 1, wide$group, verbose = FALSE, invariance = c(names(y), "free_means", "free_var"))
   DIF(tied, c("a1", "d"), scheme = "drop", verbose = FALSE)
-})[["elapsed"]])
+})[["elapsed"]]))
 """
 
 
@@ -56,6 +57,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--mirt", action="store_true")
+    parser.add_argument("--limit", type=float, default=420, help="seconds that mirt may take")
     options = parser.parse_args()
     if options.folder:
         data, items = pl.read_parquet(options.folder / "responses.parquet"), pl.read_csv(options.folder / "items.csv")
@@ -74,8 +76,8 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             data.write_csv(responses := Path(folder, "responses.csv"))
             (script := Path(folder, "scan.R")).write_text(MIRT)
-            seconds = float(subprocess.check_output(["Rscript", script, responses], text=True).split()[-1])
-        print(f"mirt: {seconds:.0f} s, which is {seconds / scan:.0f} times as long")
+            mirt = time_process(["Rscript", script, responses], options.limit)
+        print(f"mirt: {mirt}, which is {mirt['seconds'] / scan:.0f} times as long")
 
 
 if __name__ == "__main__":

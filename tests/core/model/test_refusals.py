@@ -38,7 +38,11 @@ CASES = [
     (WIDE, {"formula": BASE + " + land", "group": "land"}, "land[B] cannot be told apart from land[B]"),
     (WIDE, {"formula": BASE + " + item:land", "group": "land", "model": "2pl"}, "DIF needs an item without it"),
     (UNLINKED, {}, "2 sets that no person links"),
-    (UNLINKED, {"group": "land", "formula": BASE, "layout": {"equivalent_groups": True}}, "Groups need items in common"),
+    (
+        UNLINKED,
+        {"group": "land", "formula": BASE, "layout": {"equivalent_groups": True}},
+        "Groups need items in common",
+    ),
     (WIDE, {"formula": BASE + " + Lnd"}, "Did you mean 'land'?"),
     (WIDE, {"group": "lands"}, "lands"),
     (WIDE, {"group": "land", "reference": "C"}, "'C' is not a value of 'land': A, B"),

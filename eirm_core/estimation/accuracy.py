@@ -15,6 +15,7 @@ from eirm_core.model.parameters import Values
 
 TOLERANCE = 0.005  # on the deviance, against the finer rule
 SAMPLING_TOLERANCE = 0.3
+MANY_PERSONS = 20_000
 MAX_GRID = {1: 1024, 2: 400, 3: 88, 4: 32}  # nodes in each dimension
 MAX_ADAPTIVE_NODES = 4096
 MAX_LEVEL_NODES = 1000
@@ -147,9 +148,9 @@ class Accuracy:
         factor = np.pi * np.sqrt(2 / np.log(40 * max(self.model.n_persons, 200_000))) / 1.25**self.fineness
         posterior = np.linalg.inv(np.linalg.inv(covariances) + np.diag(information))
         # The bound on the information is generous and persons' errors cancel; the prior's are the same for everyone.
-        spacing = factor * np.minimum(
-            (1.35 if self.n_dimensions == 1 else 1.2) * _resolution(posterior), 0.85 * _resolution(covariances)
-        )
+        # Only with many persons would the finer rule notice a grid that is too coarse for the standard errors.
+        slack = 1.35 if self.n_dimensions == 1 and self.model.n_persons >= MANY_PERSONS else 1.2
+        spacing = factor * np.minimum(slack * _resolution(posterior), 0.85 * _resolution(covariances))
         limit = MAX_GRID[self.n_dimensions]
         if ((high - low) / spacing).max() > limit:
             return None

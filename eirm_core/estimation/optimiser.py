@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
+from eirm_core.estimation.accuracy import MANY_PERSONS
 from eirm_core.estimation.grid import Grid
 from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective, Point
@@ -20,7 +21,7 @@ from eirm_core.model.register import PERSON, VARIANCE
 
 GAP = 1e-5  # of deviance still to gain: the estimates are then within 0.003 standard errors
 CONFIRM_AT = 0.05
-FEW_PERSONS, MANY_PERSONS = 2000, 20_000
+FEW_PERSONS = 2000
 SHORT_STEP = 2e-3  # logits
 MEMORY = 30
 RUNAWAY = 30.0  # logits to a standard deviation of theta

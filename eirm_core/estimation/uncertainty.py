@@ -107,9 +107,9 @@ def _unbounded(model: Model, point: Point, bread: np.ndarray) -> list[str]:
     """Judged on the logits, where neither the unit nor the origin of a predictor matters."""
     at, se = model.parameters.positions, np.sqrt(np.diag(bread))
     trait = np.vstack([at.regression[: len(model.design.persons.centre)], at.means])
-    typical = np.sqrt(np.minimum(np.einsum("udud->ud", model.census.person_gram) / model.census.counts.sum(), 1))
+    reach = np.minimum(model.census.reach, 1).repeat(trait.shape[1])  # a rare level counts as much as a common one
     places = np.append(at.coefficients[:, 0], trait)
-    scale = sparse.diags_array(np.append(np.ones(at.coefficients[:, 0].size), typical))
+    scale = sparse.diags_array(np.append(np.ones(at.coefficients[:, 0].size), reach))
     rows = scale @ model.parameters.jacobian(point.x)[places]
     suspects = rows[np.flatnonzero(abs(rows) @ se > WILD)]
     wild = suspects[np.flatnonzero((suspects * (suspects @ bread)).sum(1) > WILD**2)]

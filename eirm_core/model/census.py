@@ -19,6 +19,7 @@ class Census:
     standing                : (n_outcomes, 2) sums of the logit of a person's share of the points, and of its square
     n_persons               : (n_strata,) with a response and a weight above 0; `weights` is their total weight
     longest                 : (d,) the most responses that one person gave on each dimension
+    reach                   : (u,) the largest size of each
     loading_products        : (n_strata, d, d) sum of l l'
     pair_products           : (n_strata, d, d, d, d) sum of l l' times m m' over pairs of one person's responses
     cell_gram               : (n_cells, x, x)
@@ -33,6 +34,7 @@ class Census:
     weights: np.ndarray
     n_clusters: int
     longest: np.ndarray
+    reach: np.ndarray
     loading_products: np.ndarray
     pair_products: np.ndarray
     cell_gram: np.ndarray
@@ -41,7 +43,8 @@ class Census:
 
     def __add__(self, other: "Census") -> "Census":
         sums = {field.name: getattr(self, field.name) + getattr(other, field.name) for field in fields(self)}
-        return Census(**sums | {"longest": np.maximum(self.longest, other.longest)})
+        largest = {name: np.maximum(getattr(self, name), getattr(other, name)) for name in ("longest", "reach")}
+        return Census(**sums | largest)
 
     def of_copies(self, n_copies: int, clustered: bool) -> "Census":
         """For shards that hold each person several times."""
@@ -97,6 +100,7 @@ def take_census(cells: Cells, loadings: np.ndarray, n_regressors: int, n_strata:
         weights=np.bincount(shard.stratum, weights, n_strata),
         n_clusters=int((np.bincount(shard.cluster, weights) > 0).sum()),
         longest=lengths.max(0),
+        reach=np.maximum(u.max(0), -u.min(0)),
         loading_products=(in_stratum.T @ square).reshape(n_strata, n_dimensions, n_dimensions),
         pair_products=pairs.reshape(n_strata, *[n_dimensions] * 4),
         cell_gram=np.stack([by_cell @ (x * (x_c * in_stratum.sum(1))[:, None]) for x_c in x.T], 1),

@@ -135,6 +135,18 @@ def test_separation_is_named_and_is_not_convergence():
     assert "No finite estimate for I((land" in fitted.notes[0]
 
 
+@pytest.mark.parametrize("settings", [{"formula": BASE + " + rare"}, {"group": "rare", "reference": "no"}])
+def test_a_rare_level_with_perfect_scores_is_not_convergence(settings):
+    few = pl.int_range(pl.len()) < 3
+    data = WIDE.with_columns(
+        *(pl.when(few).then(1).otherwise(name).alias(name) for name in ITEMS["item"]),
+        rare=pl.when(few).then(pl.lit("yes")).otherwise(pl.lit("no")),
+    )
+    fitted = fit(data, ITEMS, **settings)
+    assert not fitted.converged
+    assert "yes" in fitted.notes[0]
+
+
 def test_copied_items_run_away_unless_slopes_have_a_prior():
     data = WIDE.with_columns(q02=pl.col("q03"))
     fitted = fit(data, ITEMS, model="2pl")

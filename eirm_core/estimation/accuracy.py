@@ -19,6 +19,7 @@ MANY_PERSONS = 20_000
 MAX_GRID = {1: 1024, 2: 400, 3: 88, 4: 32}  # nodes in each dimension
 MAX_ADAPTIVE_NODES = 4096
 MAX_LEVEL_NODES = 1000
+MAX_LEVEL_EFFECTS = 6  # each one multiplies the nodes
 FIRST_ADAPTIVE = {1: 7, 2: 7, 3: 5, 4: 5}  # more dimensions are sampled
 NARROW = 0.02  # a prior variance this small, in units of the error variance, would need too fine a grid
 
@@ -76,6 +77,11 @@ class Accuracy:
         ) > 150:
             raise DesignError(
                 f"{self.nodes} nodes in each of {self.n_dimensions} dimensions is out of range. Leave `nodes` out."
+            )
+        if (n_effects := sum(model.design.persons.n_effects)) > MAX_LEVEL_EFFECTS:
+            raise DesignError(
+                f"The levels above the person have {n_effects} random effects, and the limit is {MAX_LEVEL_EFFECTS}. "
+                "Use fewer."
             )
 
     def test_information(self, values: Values) -> np.ndarray:

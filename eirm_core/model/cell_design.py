@@ -187,10 +187,10 @@ class CellDesign:
 MAX_DIMENSIONS = 24
 
 
-def limit_dimensions(count: int) -> None:
+def limit_dimensions(count: int, unit: str = "person") -> None:
     if count > MAX_DIMENSIONS:
         raise DesignError(
-            f"The model has {count} effects for each person, and the limit is {MAX_DIMENSIONS}. Use fewer."
+            f"The model has {count} effects for each {unit}, and the limit is {MAX_DIMENSIONS}. Use fewer."
         )
 
 

@@ -222,6 +222,8 @@ class Design:
             weight=spec.weight,
             school_weight=spec.school_weight,
         )
+        for own in (*design.levels, *(crossed for crossed, _ in design.crossed)):
+            limit_dimensions(len(own.directions), ":".join(own.key))
         if design.n_given > MAX_REGRESSORS:
             raise DesignError(
                 f"Persons have {design.n_given:,} predictors and crossed effects; the limit is {MAX_REGRESSORS:,}."

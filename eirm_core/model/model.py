@@ -116,6 +116,8 @@ def build_model(dataset: Dataset, spec: Specification, anchor_table: pl.DataFram
     population = PopulationParameters(design, register, census, scale, _located(design, anchors), effects)
     centring = Centring(design.persons.centre, bool(scale.absorbs_shift.all()) and not register.products)
     parameters = centring.for_fitting(register.finished())
+    if not parameters.names:
+        raise DesignError("The model has nothing to estimate. Add a term to the formula.")
     refuse_collinear(design, parameters, census)
     start = starting_values(design, parameters, census, np.array(register.starts))
     return Model(

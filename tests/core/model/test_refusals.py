@@ -75,6 +75,8 @@ CASES = [
     (WIDE, {"guessing": "~ 1"}, "no item follows the 3pl"),
     (WIDE, {"nodes": 0}, "at least 1"),
     (WIDE, {"factors": 40}, "the limit is 24"),
+    (WIDE, {"formula": BASE + " + (0 + factor(id) || school)"}, "400 effects for each school, and the limit is 24"),
+    (WIDE, {"formula": "~ -1"}, "nothing to estimate"),
     (WIDE, {"formula": BASE + " + (poly(x, 6) || school)"}, "have 7 random effects, and the limit is 6"),
     (WIDE, {"anchors": pl.DataFrame({"item": ["other"], "b": [0.0]})}, "no value for any item"),
     (WIDE, {"anchors": pl.DataFrame({"item": ["q01"], "b1": [0.0], "b2": [1.0]})}, "is scored 0 to 1 here"),

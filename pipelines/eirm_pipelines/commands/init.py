@@ -24,6 +24,7 @@ DECISIONS = """\
 def init(
     data: Annotated[str, Argument(help="A response file.")],
     out: Annotated[Path, Option(help="The folder for items.csv and cycle.yaml.")] = Path(),
+    key: Annotated[str | None, Option(help="A table of `item` and `key`; its other columns are copied too.")] = None,
     id: Annotated[str | None, Option(help="The column that names a person. Guessed by default.")] = None,
     items: Annotated[
         str | None, Option(help="A pattern for the item columns, such as 'Q*'. Guessed by default.")
@@ -36,6 +37,7 @@ def init(
     """Draft an item table and a cycle's configuration from a response file and its labels."""
     import shlex
 
+    from eirm_core.checks.answer_key import with_key
     from eirm_core.checks.draft import draft
     from eirm_core.data.layout import Layout
     from eirm_core.data.problems import counted, listing
@@ -43,15 +45,18 @@ def init(
     from eirm_jobs.publish import draft_for, publish_new
 
     drafted = draft(data, id, items, Layout(response=response, fields=fields, sheet=sheet, encoding=encoding))
+    table, strays = with_key(drafted.items, key) if key else (drafted.items, [])
     with draft_for(out) as folder:
-        write_csv(drafted.items, folder / "items.csv")
+        write_csv(table, folder / "items.csv")
         (folder / "cycle.yaml").write_text(_configuration(drafted, data, out), encoding="utf-8")
         publish_new(folder, out)
-    scaled = int((drafted.items["status"] == "scale").sum())
-    print(f"Drafted {out / 'items.csv'} with {counted(drafted.items.height, 'item')}, {scaled:,} of them to calibrate.")
+    scaled = int((table["status"] == "scale").sum())
+    print(f"Drafted {out / 'items.csv'} with {counted(table.height, 'item')}, {scaled:,} of them to calibrate.")
     print(f"Taken as person columns: {listing(drafted.person_columns, 40)}.")
-    if "review" in drafted.items.columns:
-        print(f"The column `review` has a question about {counted(drafted.items['review'].count(), 'item')}.")
+    if strays:
+        print(f"In the key, but not among the items: {listing(strays)}.")
+    if "review" in table and (n_doubtful := table["review"].count()):
+        print(f"The column `review` has a question about {counted(n_doubtful, 'item')}.")
     print(f"Review both files. Next: eirm check {shlex.quote(str(out / 'cycle.yaml'))}")
 
 

@@ -1,5 +1,6 @@
 """`eirm simulate`"""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -8,30 +9,48 @@ from typer import Argument, Option
 
 def simulate(
     folder: Annotated[Path, Argument(help="Where to write the files.")] = Path("demo"),
-    students: Annotated[int, Option(min=300, max=20_000_000)] = 6000,
-    items: Annotated[int, Option(min=12, max=2000)] = 40,
-    seed: Annotated[int, Option(min=0)] = 1,
+    students: Annotated[int, Option(min=300, max=20_000_000, help="In each cycle.")] = 6000,
+    items: Annotated[int, Option(min=12, max=2000, help="Of which a student takes half.")] = 40,
+    seed: Annotated[int, Option(min=0, help="Of the items and the students.")] = 1,
     cycles: Annotated[int, Option(min=1, max=10, help="The latest cycle and those before it.")] = 3,
+    raw: Annotated[bool, Option("--raw", help="Only the latest cycle's unscored answers, and their key.")] = False,
 ) -> None:
     """Make a demonstration: responses and a configuration for each cycle, an item table and the true parameters."""
-    import shlex
+    from eirm_jobs.publish import draft_for, publish_new
+
+    with draft_for(folder) as draft:
+        if raw:
+            _write_raw(draft, students, items, seed)
+            following = ["init", folder / "answers.csv", "--key", folder / "key.csv", "--out", folder]
+        else:
+            following = ["run", *(folder / name for name in _write_cycles(draft, students, items, seed, cycles))]
+        publish_new(draft, folder)
+    print(f"Simulated {students:,} students and {items:,} items in {folder}.")
+    print(f"Next: eirm {shlex.join(map(str, following))}")
+
+
+def _write_raw(folder: Path, n_students: int, n_items: int, seed: int) -> None:
+    from eirm_core.analysis.answer_sheets import answer_sheets
+    from eirm_core.analysis.demonstration import simulate_test
+
+    answers, key = answer_sheets(simulate_test(n_students, n_items, seed), seed)
+    answers.write_csv(folder / "answers.csv")
+    key.write_csv(folder / "key.csv")
+
+
+def _write_cycles(folder: Path, n_students: int, n_items: int, seed: int, n_cycles: int) -> list[str]:
+    """Returns the names of the configurations, the oldest first."""
     from importlib.resources import files
 
     from eirm_core.analysis.demonstration import LATEST, simulate_test
-    from eirm_jobs.publish import draft_for, publish_new
 
-    template, configurations = (files("eirm_pipelines") / "demonstration.yaml").read_text("utf-8"), []
-    with draft_for(folder) as draft:
-        for year in range(LATEST - cycles + 1, LATEST + 1):
-            test, suffix = simulate_test(students, items, seed, year), "" if year == LATEST else f"-{year}"
-            test.responses.write_csv(draft / f"responses{suffix}.csv")
-            text = template.replace(f"cycle: {LATEST}", f"cycle: {year}").replace(
-                "responses.csv", f"responses{suffix}.csv"
-            )
-            (draft / f"cycle{suffix}.yaml").write_text(text, "utf-8")
-            configurations.append(str(folder / f"cycle{suffix}.yaml"))
-        for name in ("items", "truth"):
-            getattr(test, name).write_csv(draft / f"{name}.csv")
-        publish_new(draft, folder)
-    print(f"Simulated {students:,} students and {items:,} items in {folder}.")
-    print(f"Next: eirm run {shlex.join(configurations)}")
+    template, names = (files("eirm_pipelines") / "demonstration.yaml").read_text("utf-8"), []
+    for year in range(LATEST - n_cycles + 1, LATEST + 1):
+        test, suffix = simulate_test(n_students, n_items, seed, year), "" if year == LATEST else f"-{year}"
+        test.responses.write_csv(folder / f"responses{suffix}.csv")
+        text = template.replace(f"cycle: {LATEST}", f"cycle: {year}").replace("responses.csv", f"responses{suffix}.csv")
+        names.append(f"cycle{suffix}.yaml")
+        (folder / names[-1]).write_text(text, "utf-8")
+    test.items.write_csv(folder / "items.csv")
+    test.truth.write_csv(folder / "truth.csv")
+    return names

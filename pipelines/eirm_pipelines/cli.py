@@ -1,5 +1,7 @@
 """The `eirm` command. Each subcommand has a module in `commands`, which imports what is heavy only when it runs."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -36,6 +38,9 @@ app.add_typer(bank, name="bank")
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 2 for a mistake in the input, 3 for a fit, gate or alert that failed, and 4 for an outage."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that drafts and servers are cleared away.
+    # Imports make many objects and little garbage. Searching them for it, on the way and at exit, costs seconds.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     try:
         with explained():
             app(arguments, prog_name="eirm")

@@ -53,21 +53,26 @@ def fitting(name: str) -> Iterator[Callable[["Step"], None]]:
 def summarise(fits: Mapping[str, "Fit"], findings: Sequence["Findings"], checks: Path) -> None:
     if warnings := Counter(warning.kind for found in findings for warning in found.warnings):
         print(f"Warnings: {', '.join(f'{kind} ({n:,})' for kind, n in warnings.items())}. See {checks}.")
+    counts = Counter(note for fit in fits.values() for note in fit.notes)
+    shared = [note for note, n_fits in counts.items() if n_fits == len(fits) > 1]
     for name, fit in fits.items():
-        print(_describe(name, fit))
+        print(_headline(name, fit), *_first([note for note in fit.notes if note not in shared]), sep="\n  ")
+    if shared:
+        print("In every model:", *_first(shared), sep="\n  ")
 
 
-def _describe(name: str, fit: "Fit") -> str:
+def _first(notes: list[str]) -> list[str]:
+    n_more = len(notes) - MOST_NOTES
+    return [*notes[:MOST_NOTES], f"The report has {n_more} more notes."] if n_more > 1 else notes
+
+
+def _headline(name: str, fit: "Fit") -> str:
     outcome = "converged" if fit.converged else "DID NOT CONVERGE"
-    notes = list(fit.notes[:MOST_NOTES])
-    if len(fit.notes) > MOST_NOTES:
-        notes.append(f"The report has {len(fit.notes) - MOST_NOTES} more notes.")
     figure = f"by {fit.specification.method}" if fit.deviance is None else f"deviance {fit.deviance:,.2f}"
-    headline = (
+    return (
         f"{name}: {fit.n_persons:,} persons, {fit.n_parameters:,} parameters, "
         f"{figure}; {outcome} in {fit.passes} passes"
     )
-    return "\n  ".join([headline, *notes])
 
 
 def _console() -> Console:

@@ -17,6 +17,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 
 from eirm_core.errors import InputError
+from eirm_jobs.publish import draft_for
 from eirm_pipelines.store import Store
 
 if TYPE_CHECKING:
@@ -73,9 +74,19 @@ def open_client(store: Store) -> MlflowClient:
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "4")  # half a minute, and not four
-    if store.is_own:
-        store.work.mkdir(parents=True, exist_ok=True)
+    if store.is_own and not store.database.exists():
+        _create_database(store)
     return MlflowClient(store.uri, store.uri)
+
+
+def _create_database(store: Store) -> None:
+    """Made aside, because MLflow can never open a database whose creation was interrupted."""
+    with draft_for(store.work) as folder:
+        draft = Store(folder)
+        MlflowClient(draft.uri, draft.uri)
+        store.work.mkdir(parents=True, exist_ok=True)
+        if not store.database.exists():  # Another command may have been quicker.
+            draft.database.rename(store.database)
 
 
 def kind_of(fit: "Fit") -> "Kind":

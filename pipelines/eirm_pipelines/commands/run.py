@@ -1,5 +1,6 @@
 """`eirm run`"""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -17,8 +18,18 @@ def run(cycles: Annotated[list[Path], Argument(help="A cycle's configuration, in
         settings = read_cycle(cycle)
         require_inputs(settings, cycle)
         choose_engine(settings.engine, settings.spark)
-    with prefect_server(Path(settings.work)):
+    work = Path(settings.work)
+    with prefect_server(work, meanwhile=lambda: _warm_up(work)):
         from eirm_pipelines.flow import run_cycle
 
         for cycle in cycles:
             run_cycle(str(cycle))
+
+
+def _warm_up(work: Path) -> None:
+    """The imports and MLflow's database take about as long as Prefect's server does."""
+    from eirm_pipelines.store import Store
+    from eirm_pipelines.tracking import open_client
+
+    import_module("eirm_pipelines.flow")
+    open_client(Store(work))

@@ -14,11 +14,11 @@ def polynomial_recurrence(x: np.ndarray, degree: int) -> list[list[float]]:
     recurrence: list[list[float]] = []
     previous, current = np.zeros_like(x), np.ones_like(x)
     for _ in range(degree + 1):
-        norm = float(current @ current)
-        shift = float(x @ current**2) / norm
+        norm = current @ current
+        shift = x @ current**2 / norm
         ratio = norm / recurrence[-1][1] if recurrence else 0.0
         previous, current = current, (x - shift) * current - ratio * previous
-        recurrence.append([shift, norm])
+        recurrence.append([float(shift), float(norm)])
     return recurrence
 
 

@@ -45,6 +45,12 @@ def _whole(value: Value, name: str, low: int, high: int) -> int:
     return int(number)
 
 
+def _representable(learned: list[Any]) -> list[Any]:
+    if not np.isfinite(learned).all():
+        raise Unsuitable("its values are too large or too small to compute with", remedy="Change their unit.")
+    return learned
+
+
 def _truth(value: Value) -> np.ndarray:
     return finite(numbers(value)) != 0
 
@@ -75,7 +81,7 @@ def _scale(remember: Remember, x: Value, center: Value = _TRUE, scale: Value = _
             return [location, 1.0 if scale.dtype == bool else float(scale)]
         if np.ptp(values) == 0:
             raise Unsuitable("a constant cannot be scaled", remedy="Remove the term.")
-        return [location, float(np.sqrt(np.sum((values - location) ** 2) / (len(values) - 1)))]
+        return _representable([location, float(np.sqrt(np.sum((values - location) ** 2) / (len(values) - 1)))])
 
     location, spread = remember(location_and_spread)
     return (values - location) / spread
@@ -89,7 +95,7 @@ def _poly(remember: Remember, x: Value, degree: Value = _TRUE, *, raw: Value = _
     def recurrence() -> list[list[float]]:
         if len(np.unique(values)) <= highest:
             raise Unsuitable(f"degree {highest} needs more than {highest} distinct values", remedy="Lower the degree.")
-        return bases.polynomial_recurrence(values, highest)
+        return _representable(bases.polynomial_recurrence(values, highest))
 
     return bases.polynomials(values, remember(recurrence))
 

@@ -10,6 +10,7 @@ from eirm_core.formula.terms import Factor, Formula, RandomTerm, Term
 
 MAX_TERMS = 5_000
 MAX_DEGREE = 10
+MAX_STEPS = 500_000
 
 
 class _Product(NamedTuple):
@@ -19,17 +20,29 @@ class _Product(NamedTuple):
     in_trait: bool = False
 
 
+class _Effort:
+    """Terms that repeat or cancel never reach `MAX_TERMS`, however long they take to expand."""
+
+    steps = 0
+
+    def spend(self, steps: int, node: Node) -> None:
+        self.steps += steps
+        if self.steps > MAX_STEPS:
+            raise node.place.error(f"Expanding this takes more than {MAX_STEPS:,} steps, which is the limit.")
+
+
 def parse(text: str) -> Formula:
     """Parse `response ~ terms`, `~ terms` or bare `terms`."""
     right, response = read(text), None
     if right.is_operator("~"):
         *left, right = right.operands
         response = _response(left[0]) if left else None
-    expansion = _Expansion()
+    expansion = _Expansion(_Effort())
     fixed = expansion.terms(right)
-    if any(response in term.variables for term in fixed):
+    formula = Formula(response, fixed, tuple(dict.fromkeys(expansion.offsets)), tuple(dict.fromkeys(expansion.random)))
+    if response in formula.variables:
         raise right.place.error(f"The response '{response}' cannot also be a predictor.")
-    return Formula(response, fixed, tuple(dict.fromkeys(expansion.offsets)), tuple(dict.fromkeys(expansion.random)))
+    return formula
 
 
 def _response(node: Node) -> str:
@@ -41,7 +54,8 @@ def _response(node: Node) -> str:
 class _Expansion:
     """The terms of one model matrix: the fixed part, or the left of a bar."""
 
-    def __init__(self) -> None:
+    def __init__(self, effort: _Effort) -> None:
+        self.effort = effort
         self.factors: dict[Factor, int] = {}
         self.intercept = True
         self.offsets: list[Factor] = []
@@ -63,6 +77,7 @@ class _Expansion:
                 products = self.sum(summand.operands[0], outermost and added)
             else:
                 products = self.expand(summand)
+            self.effort.spend(len(products), summand)
             if added:
                 total.update(dict.fromkeys(products))
             else:
@@ -79,7 +94,7 @@ class _Expansion:
         elif added and node.is_call("offset"):
             self.offsets.append(to_factor(node))
         elif added and _is_random(node):
-            self.random.extend(_random_terms(node))
+            self.random.extend(_random_terms(node, self.effort))
         else:
             return False
         return True
@@ -103,7 +118,9 @@ class _Expansion:
             first, *rest = _chain(node, ":", "*", "/", "%in%")
             products = self.expand(first)
             for step in rest:
-                products = _combine(step, products, self.expand(step.operands[1]))
+                right = self.expand(step.operands[1])
+                self.effort.spend((len(products) + 1) * (len(right) + 1), step)
+                products = _combine(step, products, right)
             return products
         raise node.place.error(
             "This is not a term. Arithmetic and comparisons go inside I(), and 0 or 1 in the outermost sum."
@@ -118,6 +135,7 @@ class _Expansion:
             raise node.place.error("Outside I(), ^ crosses the terms of a sum. For a power, write I(x^2).")
         products = terms = self.expand(base)
         for _ in range(int(float(exponent.value)) - 1):
+            self.effort.spend(len(terms) * len(products), node)
             products = _cross(terms, products, node)
         return products
 
@@ -178,22 +196,24 @@ def _is_random(node: Node) -> bool:
     return is_wrapper and len(node.operands) == 1 and not node.keywords and node.operands[0].is_operator("|", "||")
 
 
-def _random_terms(node: Node) -> list[RandomTerm]:
+def _random_terms(node: Node, effort: _Effort) -> list[RandomTerm]:
     bar = node.operands[0]
     effects, groups = bar.operands
-    expansion = _Expansion()
+    expansion = _Expansion(effort)
     terms = expansion.terms(effects)
     if expansion.random or expansion.offsets or any(term.in_trait for term in terms):
         raise effects.place.error("The left of a bar cannot hold offset(), trait() or another random term.")
     if not terms:
         raise effects.place.error("This random term has no effects. For a random intercept, write (1 | group).")
-    return [RandomTerm(terms, by, bar.value == "|" and not node.is_call("diag")) for by in _groupings(groups)]
+    groupings = _groupings(groups, effort)
+    effort.spend(len(terms) * len(groupings), node)
+    return [RandomTerm(terms, by, bar.value == "|" and not node.is_call("diag")) for by in groupings]
 
 
-def _groupings(node: Node) -> list[tuple[str, ...]]:
-    expansion = _Expansion()
+def _groupings(node: Node, effort: _Effort) -> list[tuple[str, ...]]:
+    expansion = _Expansion(effort)
     products = expansion.expand(node) if not node.is_operator("+", "-") else []
     factors = list(expansion.factors)
-    if not products or not all(factor.is_column for factor in factors):
+    if not products or any(product.in_trait for product in products) or not all(f.is_column for f in factors):
         raise node.place.error("The right of a bar names grouping columns: g, a:b or a/b.")
     return [tuple(factors[i].expr for i in sorted(product.factors)) for product in products]

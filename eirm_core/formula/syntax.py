@@ -9,11 +9,12 @@ from eirm_core.errors import FormulaError
 MAX_CHARACTERS = 100_000
 MAX_NESTING = 50
 
+_COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 # R's precedence, loosest first.
 _BINDING = {
     operator: power
     for power, operators in enumerate(
-        ["~", "| ||", "& &&", "!", "== != < <= > >=", "+ -", "* /", "%in% %% %/%", ":", "sign", "^"], start=1
+        ["~", "| ||", "& &&", "!", " ".join(_COMPARISONS), "+ -", "* /", "%in% %% %/%", ":", "sign", "^"], start=1
     )
     for operator in operators.split()
 }
@@ -120,7 +121,9 @@ class _Reader:
             raise self.next.place.error(f"The formula is nested more than {MAX_NESTING} deep.")
         left = self.operand(depth)
         while self.next.kind == "symbol" and self.next.text != "!" and _BINDING.get(self.next.text, 0) > floor:
-            symbol = self.tokens.pop().text
+            _, symbol, place = self.tokens.pop()
+            if symbol in _COMPARISONS and left.is_operator(*_COMPARISONS):
+                raise place.error("Comparisons cannot be chained. Join them with &, as in 0 < x & x < 5.")
             groups_rightwards = symbol == "^"
             right = self.expression(_BINDING[symbol] - groups_rightwards, depth + 1)
             left = Node("operator", symbol, left.place.until(right.place), (left, right))

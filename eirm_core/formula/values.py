@@ -39,7 +39,7 @@ def from_column(column: pl.Series) -> Value:
         return column
     if column.has_nulls():
         _require_present(column, column.is_null().to_numpy())
-    if column.dtype.is_integer() or column.dtype == pl.Boolean:
+    if column.dtype == pl.Boolean or (column.dtype.is_integer() and column.dtype not in (pl.Int128, pl.UInt128)):
         return column.to_numpy()
     if not column.dtype.is_numeric():
         raise Unsuitable(f"column '{column.name}' holds {column.dtype}", remedy="Convert it to numbers or text.")

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import pickle
 import subprocess
@@ -7,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from eirm_core.errors import FormulaError
 from eirm_core.formula.encoding import Encoding, code
+from eirm_core.formula.functions import FUNCTIONS
 from eirm_core.formula.parse import parse
 from eirm_core.formula.terms import Factor
 
@@ -153,3 +157,39 @@ def test_heavy_libraries_stay_unloaded():
     script = "import sys, eirm_core.formula.parse, eirm_core.formula.encoding; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert not {"pandas", "formulaic", "scipy.interpolate"} & set(loaded)
+
+
+AWKWARD = pl.DataFrame({"x": [0.5, -1, 2, 7, 3], "f": list("abcab"), "b": [True, False] * 2 + [True]}).with_columns(
+    huge=pl.col("x") * 1e200, tiny=pl.col("x") * 1e-200, wide=pl.col("x").cast(pl.Int128)
+)
+
+
+@pytest.mark.parametrize("formula", ["scale(huge)", "poly(huge, 2)", "poly(tiny, 2)"])
+def test_values_whose_squares_leave_the_range_of_floats_are_refused(formula):
+    with pytest.raises(FormulaError, match="too large or too small"):
+        design(formula, AWKWARD)
+
+
+def calls(arguments):
+    return st.builds("{}({})".format, st.sampled_from(list(FUNCTIONS)), st.lists(arguments, max_size=3).map(", ".join))
+
+
+EXPRESSIONS = st.recursive(
+    st.sampled_from([*AWKWARD.columns, "0", "2", "1e999", "TRUE", "'a'", "c(1, 2)", "contr.sum"]),
+    lambda inner: calls(inner) | st.builds("{} {} {}".format, inner, st.sampled_from([*"+/^<&", "==", "%in%"]), inner),
+    max_leaves=4,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300, database=None)
+@given(st.sampled_from(list(FUNCTIONS)), EXPRESSIONS)
+@example("abs", "wide")
+def test_any_call_is_refused_or_gives_finite_columns_that_one_new_row_repeats(function, argument):
+    encoding = None
+    with contextlib.suppress(FormulaError):
+        matrix = design(formula := f"{function}({argument})", AWKWARD).matrix
+        encoding, coded = learn(formula, AWKWARD)
+    if encoding:
+        restored = Encoding.from_json(json.loads(json.dumps(encoding.to_json(), allow_nan=False)))
+        assert np.isfinite(matrix).all()
+        assert_allclose(restored.dense(coded, AWKWARD[:1]).matrix, matrix[:1], atol=1e-12)

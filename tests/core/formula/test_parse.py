@@ -101,6 +101,10 @@ def test_thousands_of_terms():
         ("y ~ 2 * x", r"inside I\(\)", "2"),
         ("y ~ .", "Name them", "."),
         ("y ~ y + x", "also be a predictor", "y + x"),
+        ("y ~ offset(y)", "also be a predictor", "offset(y)"),
+        ("y ~ (y | g)", "also be a predictor", "(y | g)"),
+        ("y ~ (1 | trait(g))", "grouping columns", "trait(g)"),
+        ("y ~ I(0 < x <= 5)", "Join them with &", "<="),
         ("cbind(a, b) ~ x", "response column", "cbind(a, b)"),
         ("y ~ I(eval('1') + x)", "cannot call eval", "eval('1')"),
         ("y ~ np.log(x)", "cannot call np.log", "np.log(x)"),
@@ -121,11 +125,13 @@ def test_errors_mark_the_place(formula, message, marked):
     [
         (f"({'+'.join(string.ascii_lowercase)})^10", "5,000 terms"),
         ("*".join(string.ascii_lowercase), "10 factors"),
+        (f"({'*'.join('abcdefghij')}):({'*'.join('abcdefghij')})", "500,000 steps"),
+        (f"({'+'.join(f'x{i}' for i in range(999))} | ({'+'.join(f'g{i}' for i in range(999))}))", "500,000 steps"),
         ("(" * 500 + "x" + ")" * 500, "50 deep"),
         (f"I({'+'.join('x' * 2_000)})", "200 operations"),
         ("x+" * 60_000 + "x", "100,000"),
     ],
-    ids=["terms", "degree", "nesting", "operations", "characters"],
+    ids=["terms", "degree", "repeats", "groupings", "nesting", "operations", "characters"],
 )
 def test_limits(formula, message):
     with pytest.raises(FormulaError, match=message):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
+from numbers import Real
 from typing import Any
 
 from eirm_core.errors import InputError
@@ -24,6 +25,11 @@ def as_settings(kind: Any, value: Any, name: str) -> Any:
         given = f"the keys {', '.join(map(str, value))}" if isinstance(value, Mapping) else repr(value)
         known = ", ".join(setting.name for setting in fields(kind))
         raise InputError(f"`{name}` takes {kind.__name__}(...) or a dict of {known}; it was given {given}.") from error
+
+
+def require_number(name: str, value: Any) -> None:
+    if not isinstance(value, Real):
+        raise InputError(f"`{name}` takes a number; it was given {value!r}.")
 
 
 def require_text(name: str, value: Any, meaning: str = "the name of one column of the data") -> None:

@@ -101,11 +101,15 @@ def plan_derivation(table: ItemTable, present: Collection[str], layout: Layout) 
     read = [name for item in table.scaled for name in wholes.get(item, [item])]
     if any(item not in table.rules for item in read):
         raise_errors(table.problems)
+    if nested := [part for parts in wholes.values() for part in parts if part in table.parts and part not in present]:
+        message = f"{listing(nested)} is a part, and is itself made of parts."
+        raise refusal("bad rule", table.name, message, "Name the final item in the `part_of` of each part.")
     if not layout.trailing:
         return Derivation(tuple(dict.fromkeys(read)), frozenset(), wholes, None, {})
     # An answer to an item that is not calibrated still shows that the person got that far.
-    passed = frozenset(item for item in table.rules if item in present) - set(read)
-    read = [item for item in table.rules if item in passed or item in read]
+    scored = set(read)
+    read = [item for item in table.rules if item in scored or item in present]
+    passed = frozenset(read) - scored
     return Derivation(tuple(read), passed, wholes, layout.trailing, _blocks(layout.trailing.order, read, table, layout))
 
 
@@ -135,7 +139,7 @@ def _blocks(source: str | None, read: list[str], table: ItemTable, layout: Layou
     raise_errors(missing_column(column, name, order.columns) for column in ("item", "position") if column not in order)
     spelling = respell(order["item"].drop_nulls().unique().to_list(), table.names)
     order = order.with_columns(pl.col("item").replace(spelling))
-    faults = _order_faults(order, [item for item in read if item in table.scaled], layout)
+    faults = _order_faults(order, [item for item in read if item not in table.unscaled], layout)
     raise_errors(
         Problem("error", "bad order", name, fault, "Give each item's position in each booklet.") for fault in faults
     )

@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class ItemTable:
     parts: dict[str, list[str]]
     problems: tuple[Problem, ...]
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return self.frame["item"].to_list()
 
@@ -88,30 +89,49 @@ def read_items(frame: pl.DataFrame, name: str, layout: Layout, labels: Sequence[
     frame, problems = _named_once(frame, name)
     properties = frame.drop("item", *RULE_COLUMNS[1:], strict=False)
     problems += doubts(survey(properties), layout.columns, name)
-    rows = {
-        row["item"]: row for row in frame.select(c for c in (*RULE_COLUMNS, "n_options", ROW) if c in frame).to_dicts()
-    }
-    for row in rows.values():
-        row["status"] = fold(row.get("status") or ("part" if row.get("part_of") else "scale"))
+    rows = _rows(frame)
     problems += _misspellings(frame, rows, name)
     problems += [_decide(decision, rows, name) for decision in layout.decisions]
     parts = _parts(rows)
     wanted = {item for item, row in rows.items() if row["status"] == "scale"}
+    problems += _orphans(parts, rows, name) if wanted.intersection(parts) else []
     wanted |= {part for item in wanted for part in parts.get(item, ())}
-    rules = {}
-    for item, row in rows.items():
-        try:
-            rules[item] = parse_rule(row, layout, labels)
-        except BadRule as error:
-            if item in wanted:
-                place = f"{name}, row {row[ROW]}, item {item!r}" if ROW in row else f"item {item!r}"
-                problems.append(Problem("error", "bad rule", place, error.args[0], error.args[1], item))
+    rules, faults = _rules(rows, layout, labels, name)
+    problems += [fault for fault in faults if fault.item in wanted]
     scaled = tuple(item for item, row in rows.items() if row["status"] == "scale" and item in rules)
     if not scaled:
         remedy = "List the items in the column `item`, with `status` empty or 'scale'."
         raise_errors([*problems, Problem("error", "no items", name, "There is no item to calibrate.", remedy)])
     unscaled = {item: row.get("reason") or _reason(row) for item, row in rows.items() if row["status"] != "scale"}
     return ItemTable(name, _updated(frame, rows), rules, scaled, unscaled, parts, tuple(problems))
+
+
+def _rows(frame: pl.DataFrame) -> dict[str, Row]:
+    rows = frame.select(column for column in (*RULE_COLUMNS, "n_options", ROW) if column in frame).to_dicts()
+    for row in rows:
+        row["status"] = fold(row.get("status") or ("part" if row.get("part_of") else "scale"))
+        if row.get("scoring") is not None and row.get("key") is not None:
+            try:
+                parse_key(row["key"])
+            except BadRule:  # such as a draft's question mark, which the scoring has answered
+                row["key"] = None
+    return {row["item"]: row for row in rows}
+
+
+def _rules(
+    rows: dict[str, Row], layout: Layout, labels: Sequence[str], name: str
+) -> tuple[dict[str, Rule], list[Problem]]:
+    """The items of a large bank share a few rules, and each of those is read once."""
+    rules, faults, known = {}, [], dict[str, Rule]()
+    for item, row in rows.items():
+        written = repr(row | {"item": None, ROW: None})
+        try:
+            known[written] = known.get(written) or parse_rule(row, layout, labels)
+            rules[item] = replace(known[written], item=item)
+        except BadRule as error:
+            place = f"{name}, row {row[ROW]}, item {item!r}" if ROW in row else f"item {item!r}"
+            faults.append(Problem("error", "bad rule", place, error.args[0], error.args[1], item))
+    return rules, faults
 
 
 def _is_file(text: str) -> bool:
@@ -163,12 +183,12 @@ def _misspellings(frame: pl.DataFrame, rows: dict[str, Row], name: str) -> list[
 def _decide(decision: Decision, rows: dict[str, Row], name: str) -> Problem:
     """Writes the decision into the item's row, and returns the record of it."""
     item = str(decision.item)
-    item = next(iter(respell(list(rows), [item])), item)
+    item = item if item in rows else next(iter(respell(list(rows), [item])), item)
     place, actions = f"decision on item {item!r}", []
     if item not in rows:
         return Problem("error", "bad decision", place, f"There is no such item in {name}.", "Correct the name.")
     changes = decision.rekey is not None or bool(decision.collapse)
-    if decision.drop == changes or not decision.reason.strip():
+    if decision.drop == changes or not str(decision.reason or "").strip():
         remedy = "Give a `reason`, and either `drop` or a `rekey` or `collapse`."
         return Problem("error", "bad decision", place, "It does not say clearly what to do and why.", remedy, item)
     row = rows[item]
@@ -208,6 +228,17 @@ def _parts(rows: dict[str, Row]) -> dict[str, list[str]]:
     return parts
 
 
+def _orphans(parts: dict[str, list[str]], rows: dict[str, Row], name: str) -> list[Problem]:
+    """A slip in `part_of` would leave a whole one part short."""
+    remedy = "Correct its `part_of`, or give it a `status`."
+    return [
+        Problem("error", "bad rule", name, f"Item {item!r} is part of {whole!r}, which is not listed.", remedy, item)
+        for whole, items in parts.items()
+        for item in items
+        if whole not in rows and rows[item]["status"] == "part"
+    ]
+
+
 def _reason(row: Row) -> str:
     return (
         f"part of {row['part_of']}" if row["status"] == "part" and row.get("part_of") else f"status is {row['status']}"
@@ -215,7 +246,7 @@ def _reason(row: Row) -> str:
 
 
 def _updated(frame: pl.DataFrame, rows: dict[str, Row]) -> pl.DataFrame:
-    changed = [name for name in ("key", "scoring", "collapse") if any(row.get(name) for row in rows.values())]
+    changed = [name for name in ("key", "scoring", "collapse") if any(name in row for row in rows.values())]
     columns = [pl.Series(name, [row.get(name) for row in rows.values()], pl.String) for name in changed]
     if "model" in frame.columns:
         columns.append(as_text(frame["model"]).str.to_lowercase())

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from eirm_core.data.arguments import as_settings, as_tuple, require_text
+from eirm_core.data.arguments import as_settings, as_tuple, require_number, require_text
 from eirm_core.errors import InputError
 
 Code = str | int
@@ -40,6 +40,9 @@ class Trailing:
     keep_first: bool = False
     order: str | None = None
 
+    def __post_init__(self) -> None:
+        require_number("run", self.run)
+
 
 @dataclass(frozen=True)
 class Thresholds:
@@ -53,6 +56,10 @@ class Thresholds:
     responses: int = 50
     item_rest: float = 0.2
     missing: float = 0.1
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            require_number(name, value)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import numpy as np
 from eirm_core.data.dataset import KINDS, NOT_GIVEN, NOT_REACHED
 from eirm_core.data.layout import Layout
 from eirm_core.data.limits import MAX_CODES, MAX_SCORE
-from eirm_core.data.text import as_code
+from eirm_core.data.text import as_code, as_count, code_range, codes_in
 
 BLANK = "blank"  # the word that stands for an empty cell in a list of codes
 OTHER = "(other)"
@@ -52,13 +52,14 @@ class Rule:
             return self.cells[code]
         if self.answers:
             return len(self.answers) - 1 if self.answers[-1] == OTHER else None
-        return int(code) if code and code.isdecimal() and int(code) < len(self.scores) else None
+        score = as_count(code)
+        return score if score is not None and score < len(self.scores) else None
 
     def is_plain_up_to(self, highest: int) -> bool:
         """Whether whole numbers from 0 to `highest`, and nulls, are their own cells."""
         if self.answers or highest >= len(self.scores) or self.cells[None] != NOT_GIVEN:
             return False
-        return not any(code and code.isdecimal() and int(code) <= highest for code in self.cells)
+        return self.cells.keys().isdisjoint(map(str, range(highest + 1)))
 
 
 _SCORES = tuple(range(MAX_SCORE + 1))
@@ -87,7 +88,11 @@ def parse_rule(row: Mapping[str, Any], layout: Layout, labels: Sequence[str] = (
     if row.get("collapse") is not None:
         rule = _collapsed(rule, [_score(score, "collapse") for score in re.split(r"[;,|\s]+", row["collapse"])])
     known: dict[str | None, int] = {answer: cell for cell, answer in enumerate(rule.answers)}
-    return replace(rule, cells={None: NOT_GIVEN, **known, **_missing_codes(row, layout, rule)})
+    missing = _missing_codes(row, layout, rule)
+    if BLANK in rule.answers and row.get("scoring") is not None and None not in missing:
+        remedy = "List blank under `omitted`, which counts as wrong, or under `not_given`."
+        raise BadRule("Its scoring has 'blank', but an empty cell is a missing response and has no score.", remedy)
+    return replace(rule, cells={None: NOT_GIVEN, **known, **missing})
 
 
 def parse_key(text: str) -> list[str]:
@@ -103,12 +108,12 @@ def parse_key(text: str) -> list[str]:
 
 def options_of(key: list[str], n_options: object) -> list[str]:
     """1, 2, ... or a, b, ..., as the key is written; none if their number is not given or the key is neither."""
-    count = as_code(n_options)
-    if not count or not count.isdecimal() or not 1 < int(count) <= len(ascii_lowercase):
+    count = as_count(n_options) or 0
+    if not 1 < count <= len(ascii_lowercase):
         return []
-    if all(answer.isdecimal() and len(answer) <= len(count) for answer in key):
-        return [str(option) for option in range(1, int(count) + 1)]
-    return list(ascii_lowercase[: int(count)]) if set(key) <= set(ascii_lowercase) else []
+    if all(answer.isdecimal() and len(answer) <= len(str(count)) for answer in key):
+        return [str(option) for option in range(1, count + 1)]
+    return list(ascii_lowercase[:count]) if set(key) <= set(ascii_lowercase) else []
 
 
 def parse_scoring(text: str) -> dict[str, int]:
@@ -120,26 +125,29 @@ def parse_scoring(text: str) -> dict[str, int]:
             raise BadRule(
                 f"Its scoring has {pair.strip()!r} for a code and a score.", "Write it like 10=1;20=2;70-79=0."
             )
-        span = re.fullmatch(r"(\d{1,3})-(\d{1,3})", written)
-        for code in map(str, range(int(span[1]), int(span[2]) + 1)) if span else [written]:
-            if scoring.setdefault(code, score := _score(right, "scoring")) != score:
+        score = _score(right, "scoring")
+        # 1914-1918 is an answer, not a range of codes.
+        for code in [written] if re.search("[0-9]{4}", written) else code_range(written) or [written]:
+            if scoring.setdefault(code, score) != score:
                 raise BadRule(f"Its scoring gives code {code!r} two scores.", "Keep one.")
     return scoring
 
 
 def _score(text: str, column: str) -> int:
-    code = as_code(text)
-    if not code or not code.isdecimal() or int(code) > MAX_SCORE:
+    score = as_count(text)
+    if score is None or score > MAX_SCORE:
         raise BadRule(
             f"Its {column} has {text.strip()!r} for a score.", f"Scores are whole numbers from 0 to {MAX_SCORE}."
         )
-    return int(code)
+    return score
 
 
 def _mapped(item: str, scoring: dict[str, int], stated: int | None) -> Rule:
     if not 0 < len(scoring) <= MAX_CODES or max(scoring.values()) > MAX_SCORE:
         message = f"It has {len(scoring):,} codes; the limits are {MAX_CODES} codes and a score of {MAX_SCORE}."
         raise BadRule(message, "Check that its column holds responses.")
+    if scoring.get(OTHER):
+        raise BadRule(f"The answer {OTHER} stands for all wrong ones, and cannot earn a score.", "Recode it.")
     top = max(scoring.values())
     if stated is not None and top > stated:
         raise BadRule(f"Its scores go up to {top}, but its max_score is {stated}.", "Correct one of the two.")
@@ -160,7 +168,7 @@ def _keyed(item: str, key: list[str], n_options: object, stated: int | None) -> 
 
 
 def _collapsed(rule: Rule, new: list[int]) -> Rule:
-    if rule.max_score not in (None, len(new) - 1) or set(new) != set(range(max(new) + 1)):
+    if rule.max_score not in (None, len(new) - 1) or len(new) > len(_SCORES) or set(new) != set(range(max(new) + 1)):
         remedy = "Give a new score for each old one from 0 up, leaving no gap, like 0;0;1;2."
         raise BadRule(f"Its collapse {';'.join(map(str, new))} does not fit its scores.", remedy)
     old = rule.scores if rule.answers else range(len(new))
@@ -170,7 +178,7 @@ def _collapsed(rule: Rule, new: list[int]) -> Rule:
 def _missing_codes(row: Mapping[str, Any], layout: Layout, rule: Rule) -> dict[str | None, int]:
     """The item's own codes win over the layout's, which yield to any code that the item scores."""
     own = {kind: _code_list(row[kind], kind) for kind in KINDS if row.get(kind) is not None}
-    shared = {kind: [as_code(code) for code in getattr(layout, kind)] for kind in KINDS if kind not in own}
+    shared = {kind: _shared_codes(getattr(layout, kind), kind) for kind in KINDS if kind not in own}
     cells: dict[str | None, int] = {}
     for codes, is_own in ((shared, False), (own, True)):
         taken: dict[str | None, str] = {}
@@ -191,7 +199,16 @@ def _is_scored(rule: Rule, code: str | None) -> bool:
     return rule.scores[cell] > 0 if OTHER in rule.answers else True
 
 
+def _shared_codes(entries: Sequence[object], kind: str) -> list[str | None]:
+    """In YAML, `omitted: 8,9` is one piece of text."""
+    return [
+        code
+        for entry in entries
+        for code in (_code_list(str(entry), kind) if re.fullmatch(r"\d+,\d+|.*;.*", str(entry)) else codes_in(entry))
+    ]
+
+
 def _code_list(text: str, column: str) -> list[str | None]:
     if re.fullmatch(r"\d+,0+", text):
         raise BadRule(f"Its {column} code {text!r} could be one number or two.", "Separate codes with semicolons.")
-    return [as_code(part) for part in re.split("[;,|]", text) if part.strip()]
+    return [code for part in re.split("[;,|]", text) if part.strip() for code in codes_in(part)]

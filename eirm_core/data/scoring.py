@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -24,9 +23,6 @@ class Unknown:
     codes: tuple[str, ...]
     count: int
     place: str
-
-
-_cached_code = lru_cache(maxsize=4096)(as_code)
 
 
 def narrowed(column: pl.Series) -> pl.Series:
@@ -53,11 +49,11 @@ def distinct(column: pl.Series) -> tuple[list[str | None], np.ndarray]:
         low, high = int(numbers.min()), int(numbers.max())  # type: ignore[arg-type]
         if 0 <= low <= high < 127:
             index = numbers.fill_null(high + 1) if numbers.has_nulls() else numbers
-            return [*map(_cached_code, map(spell, range(low, high + 1))), None], index.to_numpy() - low
+            return [*map(as_code, map(spell, range(low, high + 1))), None], index.cast(pl.UInt8).to_numpy() - low
     categories = pl.Categories.random()
     encoded = column.cast(pl.String).cast(pl.Categorical(categories))
     values = categories.to_series().to_list()
-    return [*map(_cached_code, values), None], encoded.to_physical().fill_null(len(values)).to_numpy()
+    return [*map(as_code, values), None], encoded.to_physical().fill_null(len(values)).to_numpy()
 
 
 def look_up(rule: Rule, codes: Sequence[str | None], declared: DeclaredMissing | None) -> np.ndarray:

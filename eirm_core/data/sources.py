@@ -12,7 +12,7 @@ from eirm_core.data.layout import Layout
 from eirm_core.data.problems import Problem, collecting, missing_column, raise_errors, refusal
 from eirm_core.data.readers import is_path, open_table
 from eirm_core.data.readers.table import ROW, DeclaredMissing, Header, Slice, Table
-from eirm_core.data.text import as_code, respell
+from eirm_core.data.text import codes_in, respell
 
 _ROWS_PER_FILE = 1 << 40
 
@@ -53,9 +53,11 @@ class Sources:
     def covariates(self, file: int, frame: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, int]]:
         """Columns other than responses, tidied and without their missing codes; and how many each had."""
         frame, declared, counts = self.headers[file].tidied(frame), self.declared(file), {}
-        for name, codes in self.layout.missing_values.items():
+        for name, entries in self.layout.missing_values.items():
             own = declared.get(name, DeclaredMissing())
-            declared[name] = DeclaredMissing(own.codes | {as_code(code) or "" for code in codes}, own.ranges)
+            declared[name] = DeclaredMissing(
+                own.codes | {code or "" for entry in entries for code in codes_in(entry)}, own.ranges
+            )
         blanked = []
         for name in (name for name in frame.columns if name in declared):
             if (mask := declared[name].mask(frame[name])).any():

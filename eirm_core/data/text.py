@@ -4,8 +4,12 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from functools import lru_cache
 
 import polars as pl
+
+from eirm_core.data.limits import MAX_RANGE
+from eirm_core.data.problems import refusal
 
 BLANKS = ("", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "<NA>")
 PADDING = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
@@ -16,6 +20,8 @@ _PLAIN_NUMBER = r"^[+-]?[0-9]+(?:[.,][0-9]*)?(?:[eE][+-]?[0-9]{1,2})?$"
 # Nordic locales write a true minus sign, and typeset tables a dash.
 _MINUS = "[\u2212\u2013]"
 _TYPESET_NUMBER = rf"^(?:{_MINUS}|[+-])?[0-9.,]+(?:[eE](?:{_MINUS}|[+-])?[0-9]+)?$"
+_RANGE = rf"([0-9]{{1,9}})(?:-|{_MINUS}| (?:-|{_MINUS}) )([0-9]{{1,9}})"
+_MAX_DIGITS = 100  # longer numbers are text
 _FOLDED_BLANKS = {blank.casefold() for blank in BLANKS}
 
 
@@ -25,13 +31,45 @@ def fold(text: str) -> str:
 
 def as_code(value: object) -> str | None:
     """One spelling for each answer: ' b' is 'b', and '1.0', '01' and True are '1'. None is a blank."""
-    if value is None:
-        return None
-    text = re.sub(rf"^{_MINUS}(?=[0-9])", "-", fold(str(value)))
-    if re.match(_PLAIN_NUMBER, text):
+    return None if value is None else _code(str(value))
+
+
+@lru_cache(maxsize=4096)
+def _code(written: str) -> str | None:
+    text = re.sub(rf"^{_MINUS}(?=[0-9])", "-", fold(written))
+    if len(text) <= _MAX_DIGITS and (text.isdecimal() or re.match(_PLAIN_NUMBER, text)):
         number = Decimal(text.replace(",", "."))
         return str(int(number)) if number == int(number) else format(number, "f").rstrip("0")
     return None if text in _FOLDED_BLANKS else {"true": "1", "false": "0"}.get(text, text)
+
+
+def as_count(value: object) -> int | None:
+    """None unless it is a whole number from 0 up, of a size that could count something."""
+    code = as_code(value)
+    return int(code) if code and code.isdecimal() and len(code) < 9 else None
+
+
+def code_range(code: str) -> list[str]:
+    """The codes of a range such as 70-79; none if it is not one."""
+    if not (ends := re.fullmatch(_RANGE, code)):
+        return []
+    low, high = sorted(map(int, ends.groups()))
+    return [str(number) for number in range(low, high + 1)] if high - low < MAX_RANGE else []
+
+
+def codes_in(entry: object) -> list[str | None]:
+    """What an entry in a list of missing codes stands for: itself, and the numbers of one like '9 96-99'."""
+    code = as_code(entry)
+    number = rf"{_RANGE}|-?[0-9]+"
+    if code is None or not re.fullmatch(rf"(?:(?:{number})(?:[;,|\s]++|$))++", code):
+        return [code]
+    codes: list[str | None] = [code]
+    for match in re.finditer(number, code):
+        codes += code_range(match[0]) if match[1] else [as_code(match[0])]
+        if len(codes) > MAX_RANGE + 1 or (match[1] and not code_range(match[0])):
+            message = f"They are more than {MAX_RANGE:,}, which is the limit."
+            raise refusal("limit", f"the missing codes {code[:40]!r}", message, "List those that occur.")
+    return list(dict.fromkeys(codes))
 
 
 def respell(found: Sequence[str], wanted: Iterable[str]) -> dict[str, str]:

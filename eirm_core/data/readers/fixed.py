@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import polars as pl
 
 from eirm_core.data import storage
-from eirm_core.data.columns import as_number
 from eirm_core.data.problems import Problem, missing_column, raise_errors, refusal
 from eirm_core.data.readers.decoding import encoding_of, text_blocks
-from eirm_core.data.readers.parquet import FrameSlice
+from eirm_core.data.readers.parquet import FrameSlice, slice_rows
 from eirm_core.data.readers.table import SLICE_CELLS, Header, Slice, Table, numbered, without_empty_rows
-from eirm_core.data.text import as_code
+from eirm_core.data.text import as_count
 
 FIELD_COLUMNS = ("name", "start", "end", "width", "decimals")
+TAB, END_OF_FILE = "\t", "\x1a"
 
 
 @dataclass(frozen=True)
@@ -25,36 +25,38 @@ class Field:
     width: int
     decimals: int | None
 
-    def cut(self, lines: pl.Series) -> pl.Series:
-        text = lines.str.slice(self.start - 1, self.width).alias(self.name)
-        if self.decimals is None:
-            return text
-        text = text.str.strip_chars()
-        implied = text.str.contains(r"^[+-]?[0-9]+$")
-        numbers = as_number((text + f"e-{self.decimals}").zip_with(implied, text))
-        return numbers.cast(pl.String).fill_null(text).alias(self.name)
+    def cut(self, line: pl.Expr) -> pl.Expr:
+        text = line.str.slice(self.start - 1, self.width).str.strip_chars()
+        text = pl.when(text != "").then(text)
+        if self.decimals is not None:
+            implied = pl.when(text.str.contains(r"^[+-]?[0-9]+$")).then(text + f"e-{self.decimals}").otherwise(text)
+            text = implied.str.replace(",", ".").cast(pl.Float64, strict=False).cast(pl.String).fill_null(text)
+        return text.alias(self.name)
 
 
 def open_fixed(uri: storage.Uri, fields: list[Field], encoding: str | None) -> Table:
     header = Header(storage.display(uri), tuple(field.name for field in fields), typed=False)
     encoding = encoding or encoding_of(uri)
+    cuts = [field.cut(pl.col("line")) for field in fields]
 
     def slices() -> Iterator[Slice]:
         row = 1
         for block in text_blocks(uri, encoding, SLICE_CELLS):
-            lines = pl.Series(block.decode().removesuffix("\n").split("\n"), dtype=pl.String).str.strip_chars_end(
-                "\x1a"
-            )
-            if (tabs := lines.str.contains("\t", literal=True)).any():
-                place, remedy = (
-                    f"{header.name}, row {row + tabs.arg_true()[0]}",
-                    "Replace tabs with the spaces they stand for.",
-                )
-                raise refusal("ragged row", place, "A tab shifts the fields after it.", remedy)
-            yield FrameSlice(without_empty_rows(numbered(pl.DataFrame([field.cut(lines) for field in fields]), row)))
-            row += len(lines)
+            # Lines may stop early, so a block's size does not bound its cells.
+            for lines in _lines(block, row, header.name).to_frame("line").iter_slices(slice_rows(len(fields))):
+                yield FrameSlice(without_empty_rows(numbered(lines.select(cuts), row)))
+                row += lines.height
 
     return Table(header, slices)
+
+
+def _lines(block: bytes, first_row: int, name: str) -> pl.Series:
+    lines = pl.Series(block.decode().removesuffix("\n").split("\n"), dtype=pl.String)
+    if b"\t" in block:
+        place = f"{name}, row {first_row + lines.str.contains(TAB).arg_true()[0]}"
+        remedy = "Replace tabs with the spaces they stand for."
+        raise refusal("ragged row", place, "A tab shifts the fields after it.", remedy)
+    return lines.str.strip_chars_end(END_OF_FILE)
 
 
 def parse_fields(table: pl.DataFrame, place: str) -> list[Field]:
@@ -77,5 +79,6 @@ def parse_fields(table: pl.DataFrame, place: str) -> list[Field]:
 
 
 def _count(value: object) -> int:
-    code = as_code(value) or "0"
-    return int(code) if code.isdecimal() and len(code) < 9 else -1
+    """0 for an empty cell, and -1 for one that holds no count."""
+    count = 0 if value is None else as_count(value)
+    return -1 if count is None else count

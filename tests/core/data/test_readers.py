@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from eirm_core.data.layout import Layout
 from eirm_core.data.load import load
-from eirm_core.data.readers import parquet
+from eirm_core.data.readers import open_table, parquet, read_whole
 from eirm_core.data.tables import read_table, write_csv
 from eirm_core.errors import DataError
 
@@ -157,3 +157,37 @@ def test_text_that_a_spreadsheet_would_run_is_written_as_text(tmp_path):
     ]
     assert written.row(0)[1:] == ("'=1", -0.5)
     assert read_table(path).equals(frame.cast({"level": pl.String}))
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.text("ab1é ", min_size=1, max_size=6).map("x{}".format), min_size=1, max_size=4),
+    st.lists(st.sampled_from([None, 1, 2, 5, "2.0", 0, -1, "1.5", "x", "9" * 5_000]), min_size=3, max_size=3),
+)
+def test_any_field_is_cut_where_it_says_or_refused(lines, numbers):
+    start, end, width = (2 if number == "2.0" else number for number in numbers)
+    row = dict(
+        zip(["start", "end", "width"], (None if number is None else str(number) for number in numbers), strict=True)
+    )
+    counts = all(isinstance(number, int | None) for number in (start, end, width))
+    last = counts and start and (start + (width or 0) - 1 if end is None else end)
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "a.dat")).write_text("\n".join(lines), encoding="utf-8")
+        pl.DataFrame([{"name": "id", "start": "1", "end": "1", "width": "1"}, {"name": "f", **row}]).write_csv(
+            fields := Path(folder, "fields.csv")
+        )
+        layout = Layout(fields=str(fields), encoding="utf-8")
+        if last and 1 <= start <= last and width in (None, 0, last - start + 1):
+            found = read_whole(open_table(path, layout=layout), text=["f"])["f"]
+            assert found.to_list() == [line[start - 1 : last].strip() or None for line in lines]
+        else:
+            with pytest.raises(DataError, match="Field 'f' has no clear position"):
+                open_table(path, layout=layout)
+
+
+def test_short_lines_do_not_swell_the_slices_of_a_fixed_width_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "SLICE_CELLS", 1_000)
+    (tmp_path / "a.dat").write_text("1\n" * 25)
+    pl.DataFrame({"name": range(100), "start": range(1, 101), "width": 1}).write_csv(tmp_path / "fields.csv")
+    table = open_table(tmp_path / "a.dat", layout=Layout(fields=str(tmp_path / "fields.csv")))
+    assert [part.read().height for part in table.slices()] == [10, 10, 5]

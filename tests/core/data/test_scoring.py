@@ -1,6 +1,9 @@
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from eirm_core.checks.check import check
 from eirm_core.data.dataset import MissingRules
 from eirm_core.data.layout import Decision, Layout, Trailing
 from eirm_core.data.load import load
@@ -35,6 +38,11 @@ def from_rows(rows, items, layout, **persons):
         ([0, 1, 2, 3], {"collapse": "0;0;1;2"}, "0012", 2),
         ([1, 2, 3], {"scoring": "1=0;2=1;3=2", "collapse": "2,1,0"}, "210", 2),
         ([1, None], {"omitted": "blank"}, "1o", 1),
+        ([1, 2, 97, 8, 9], {"key": 1, "not_reached": "96-99", "omitted": "8 9"}, "10roo", 1),
+        ([10, 21, 75], {"scoring": "10 - 19=1;20\u201329=2;79-70=0"}, "120", 2),
+        (["1914-1918", "1939-1945"], {"scoring": "1914-1918=1;1939-1945=0"}, "10", 1),
+        (["blank", "x", None], {"scoring": "blank=0;x=1", "not_given": "blank"}, "01.", 1),
+        (["\u0661", "\u0669"], {"omitted": 9}, "1o", 1),
     ],
 )
 def test_an_item_is_scored_by_its_row(sheet, answers, row, outcomes, max_score):
@@ -50,6 +58,7 @@ def test_an_item_is_scored_by_its_row(sheet, answers, row, outcomes, max_score):
         (pl.Series([0, -1], dtype=pl.Int8), {}, "has '-1'"),
         ([0, 257], {}, "has '257', which is not a score from 0 to 63"),
         ([0.0, 0.5], {}, "has '0.5'"),
+        (pl.Series([0, 99], dtype=pl.Int128), {}, "has '99'"),
         (["A"], {}, "give the item a `key`"),
         ([10, 12], {"scoring": "10=1;70=0"}, "has '12', which is not among its codes"),
         ([1, 9], {"key": 1, "n_options": 4}, "has '9'"),
@@ -58,6 +67,11 @@ def test_an_item_is_scored_by_its_row(sheet, answers, row, outcomes, max_score):
         ([1], {"key": "?"}, "still to be filled in"),
         ([1], {"scoring": "1:1"}, "Write it like"),
         ([1], {"scoring": "1=1;1=0"}, "two scores"),
+        ([1], {"scoring": "1=1;blank=0"}, "List blank under `omitted`"),
+        ([1], {"key": "(Other)"}, "cannot earn a score"),
+        ([1], {"collapse": "0;" * 200 + "1"}, "does not fit"),
+        ([1], {"omitted": "2-99999"}, "more than 1,000"),
+        (["9" * 5_000], {}, "not a score"),
         ([1], {"scoring": "1=2", "max_score": 1}, "go up to 2"),
         ([1], {"scoring": "0-500=1"}, "limits are 127 codes"),
         ([1], {"max_score": 64}, "from 0 to 63"),
@@ -165,3 +179,63 @@ def test_decisions_overrule_the_item_table_on_the_record(sheet):
 def test_a_decision_that_cannot_be_carried_out_is_refused(decision, message):
     with pytest.raises(DataError, match=message):
         one_item([0, 1], Layout(decisions=(decision,)))
+
+
+@pytest.mark.parametrize("written", ["8,9", "8, 9", "8;9", "8 9", "8-9"])
+def test_the_layouts_codes_may_be_one_piece_of_text(sheet, written):
+    assert "".join(sheet(one_item([1, 2, 8, 9], Layout(not_reached=written), key=1)).values()) == "10rr"
+
+
+def test_missing_values_may_be_a_range():
+    layout = Layout(missing_values={"age": "97-99"})
+    assert from_rows("01", {"item": ["A"]}, layout, age=[15, 98]).persons(["age"]).rows() == [(15,), (None,)]
+
+
+def test_a_scoring_answers_the_question_mark_of_a_draft():
+    assert not check(one_item([1, 2, 2], key="?", scoring="1=0;2=1")).errors
+
+
+@pytest.mark.parametrize(
+    ("part_of", "message"),
+    [
+        (["W", "WW", None, None], "'B' is part of 'WW', which is not listed"),
+        (["W", "V", None, "W"], "'V' is a part, and is itself made of parts"),
+    ],
+)
+def test_parts_that_do_not_add_up_are_refused(part_of, message):
+    items = {"item": [*"ABWV"], "part_of": part_of, "status": [None, None, None, "part"]}
+    with pytest.raises(DataError, match=message):
+        from_rows(["01"], items, Layout())
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(
+    st.dictionaries(st.integers(0, 30), st.sampled_from("0123or"), min_size=1, max_size=6),
+    st.sampled_from([";", " ; ", "|", ", "]),
+    st.sampled_from(["{}", "{:02}", " {}.0", "{0}-{0}"]),
+)
+def test_a_rule_means_the_same_however_it_is_typed(sheet, outcomes, separator, form):
+    outcomes |= {31: "1"}
+    entries = {"scoring": [], "omitted": [], "not_reached": []}
+    for code, outcome in outcomes.items():
+        column = {"o": "omitted", "r": "not_reached"}.get(outcome, "scoring")
+        entries[column].append(form.format(code) + (f" = {outcome}" if column == "scoring" else ""))
+    dataset = one_item(list(outcomes), **{column: separator.join(own) for column, own in entries.items()})
+    assert list(sheet(dataset).values()) == list(outcomes.values())
+
+
+PIECES = [*"0129aB;,|=-? ", "64", "blank", "NA", "(other)", "1e99", "0-999", "9" * 5_000, "0;" * 70]
+RULE_COLUMNS = ["key", "n_options", "scoring", "max_score", "collapse", "omitted", "not_given", "status", "part_of"]
+
+
+@settings(derandomize=True, deadline=None, max_examples=150, database=None)
+@given(
+    st.dictionaries(
+        st.sampled_from(RULE_COLUMNS), st.lists(st.sampled_from(PIECES), max_size=5).map("".join), max_size=2
+    )
+)
+def test_any_row_gives_findings_or_scores_on_its_scale(row):
+    findings = check(pl.DataFrame({"id": [1, 2, 3], "Q": [0, 1, None]}), pl.DataFrame([{"item": "Q", **row}]))
+    assert all(error.place and error.remedy for error in findings.errors)
+    if not findings.errors:
+        assert findings.distractors["score"].max() <= findings.items["max_score"][0]

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from eirm_core.data import storage
@@ -17,51 +18,40 @@ from eirm_jobs.checkpoints import Checkpointed
 from eirm_jobs.reuse import COMPLETE, Steps
 
 SCORES = "scores.csv"
+Progress = Callable[[Step], None]
 
 
-def calibrate_into(
-    folder: Path,
-    dataset: Dataset,
-    layout: Layout,
-    specification: Specification,
-    engine: Engine,
-    anchors: str | None = None,
-    progress: Callable[[Step], None] | None = None,
-) -> Fit:
-    """Of the files written, only `SCORES` holds anything about single students."""
-    fixed = read_table(anchors) if anchors else None
-    fit = calibrate(dataset, specification, engine=engine, anchors=fixed, progress=progress).with_source(None, layout)
-    fit.save(folder)
-    if kinds := specification.estimator.scores:
-        write_csv(fit.scores(kinds[0], engine=engine), folder / SCORES)
-    return fit
+@dataclass(frozen=True)
+class Calibration:
+    """All that decides a fit. `layout` is the one that read the dataset."""
 
+    dataset: Dataset
+    layout: Layout
+    specification: Specification
+    anchors: str | None
 
-def calibrate_once(
-    steps: Steps,
-    name: str,
-    folder: Path,
-    dataset: Dataset,
-    layout: Layout,
-    specification: Specification,
-    engine: Engine,
-    anchors: str | None = None,
-    progress: Callable[[Step], None] | None = None,
-) -> Fit:
-    """Like `calibrate_into`, unless an earlier run fitted the same. The fit comes back without its data."""
+    def into(self, folder: Path, engine: Engine, progress: Progress) -> Fit:
+        """Of the files written, only `SCORES` holds anything about single students."""
+        fixed = read_table(self.anchors) if self.anchors else None
+        fit = calibrate(self.dataset, self.specification, engine=engine, anchors=fixed, progress=progress)
+        fit = fit.with_source(None, self.layout)
+        fit.save(folder)
+        if kinds := self.specification.estimator.scores:
+            write_csv(fit.scores(kinds[0], engine=engine), folder / SCORES)
+        return fit
 
-    def fit_into(place: str) -> None:
-        checkpoints = storage.join(steps.checkpoints or steps.root, f"{Path(place).name}-passes")
-        resuming = Checkpointed(engine, checkpoints)
-        own = resuming if specification.method == "mml" else engine  # the other methods have no passes to keep
-        calibrate_into(Path(place), dataset, layout, specification, own, anchors, progress)
-        storage.remove_folder(checkpoints)
-        if resuming.n_resumed:
-            steps.reused.append(f"{resuming.n_resumed} passes of {name}")
+    def once(self, steps: Steps, name: str, folder: Path, engine: Engine, progress: Progress) -> Fit:
+        """Like `into`, unless an earlier run fitted the same. The fit comes back without its data."""
 
-    kept = steps.once(
-        f"calibrate {name}",
-        (dataset, layout, specification, anchors and storage.content_hash([anchors])),
-        fit_into,
-    )
-    return load_fit(shutil.copytree(kept, folder, ignore=shutil.ignore_patterns(COMPLETE)))
+        def fit_into(place: str) -> None:
+            checkpoints = storage.join(steps.checkpoints or steps.root, f"{Path(place).name}-passes")
+            resuming = Checkpointed(engine, checkpoints)
+            # The other methods have no passes to keep.
+            self.into(Path(place), resuming if self.specification.method == "mml" else engine, progress)
+            storage.remove_folder(checkpoints)
+            if resuming.n_resumed:
+                steps.reused.append(f"{resuming.n_resumed} passes of {name}")
+
+        inputs = (self.dataset, self.layout, self.specification, self.anchors and storage.content_hash([self.anchors]))
+        kept = steps.once(f"calibrate {name}", inputs, fit_into)
+        return load_fit(shutil.copytree(kept, folder, ignore=shutil.ignore_patterns(COMPLETE)))

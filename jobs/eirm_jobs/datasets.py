@@ -9,7 +9,7 @@ from eirm_core.data import storage
 from eirm_core.data.dataset import Dataset
 from eirm_core.data.layout import Layout
 from eirm_core.data.sources import input_hash
-from eirm_core.data.stored import is_dataset, open_dataset, reopen
+from eirm_core.data.stored import StoredPartition, is_dataset, open_dataset, reopen
 from eirm_core.engine import Engine
 from eirm_core.model.grouping import cluster_to_keep_whole
 from eirm_core.model.specification import Specification
@@ -33,3 +33,15 @@ def partitioned_for(
     """The same dataset, unless it splits the model's schools or clusters; then the input is read again."""
     cluster = cluster_to_keep_whole(dataset, model)
     return dataset if cluster is None else read(replace(layout, cluster=cluster))
+
+
+def stored_at(dataset: Dataset) -> str:
+    """Its folder, fit to be recorded; empty for a dataset in memory."""
+    first = dataset.partitions[0]
+    return storage.display(first.folder).rpartition("/")[0] if isinstance(first, StoredPartition) else ""
+
+
+def found_again(recorded: str, store: str) -> str:
+    """The store may have moved since `stored_at`, and the record has none of the options that its URI may need."""
+    here = storage.join(store, recorded.rpartition("/")[2])
+    return here if is_dataset(here) else recorded

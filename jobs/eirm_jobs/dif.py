@@ -26,6 +26,7 @@ from eirm_core.errors import InputError
 from eirm_core.estimation.calibrate import calibrate
 from eirm_core.model.grouping import cluster_to_keep_whole
 from eirm_core.model.specification import Specification
+from eirm_jobs.publish import folder_name
 
 ITEM_FIT, Q3, PERSON_FIT = "item-fit.csv", "q3.csv", "person-fit.csv"
 SINCE_FIRST, SINCE_LAST = "since the first cycle", "since the last cycle"
@@ -75,7 +76,15 @@ def write_fit_statistics(folder: Path, dataset: Dataset, request: Request, engin
         write_csv(person_fit(fit, engine=engine), folder / PERSON_FIT)
 
 
-def write_freed(folder: Path, dataset: Dataset, groups: Groups, request: Request, engine: Engine) -> None:
+def write_freed(
+    folder: Path, dataset: Dataset, references: Mapping[str, str | None], request: Request, engine: Engine
+) -> None:
+    for variable, reference in references.items():
+        groups = Groups.of(dataset, variable, reference)
+        _free(folder / "freed" / folder_name(variable), dataset, groups, request, engine)
+
+
+def _free(folder: Path, dataset: Dataset, groups: Groups, request: Request, engine: Engine) -> None:
     """A calibration of the groups that are large enough, in which the pairs that misfit have their own parameters."""
     large = [k for k, size in enumerate(groups.sizes) if size >= request.rules.min_cases]
     if len(large) < 2:

@@ -3,6 +3,7 @@
 import errno
 import filecmp
 import json
+import re
 import secrets
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
@@ -16,6 +17,10 @@ from eirm_core.errors import InputError
 
 MANIFEST = ".eirm-files"
 SUCCESS = "_SUCCESS"
+
+
+def folder_name(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", name)[:60].strip(".-") or "unnamed"
 
 
 @contextmanager
@@ -86,6 +91,11 @@ def require_replaceable(names: Iterable[str], folder: Path, inputs: Collection[s
     for name in names:
         if (folder / name).exists() and name not in replaceable:
             raise _overwriting(folder / name)
+
+
+def require_absent(file: Path) -> None:
+    if file.exists():
+        raise InputError(f"This would overwrite {file}. Choose another name, or move that file away.")
 
 
 def _overwriting(file: Path) -> InputError:

@@ -13,14 +13,13 @@ from eirm_core.linking.bank import Bank
 from eirm_core.scoring.estimators import ScoreMethod
 from eirm_jobs.engines import EngineName, SparkOptions, open_engine
 from eirm_jobs.ingest import ingest
-from eirm_jobs.publish import draft_for
+from eirm_jobs.publish import draft_for, require_absent
 
 
 def require_new(out: Path) -> None:
     if out.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"Scores cannot be written as {out.name}. End its name in .csv or .parquet.")
-    if out.exists():
-        raise InputError(f"This would overwrite {out}. Choose another name, or move that file away.")
+    require_absent(out)
 
 
 def score_file(

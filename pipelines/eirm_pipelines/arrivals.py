@@ -10,8 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
-from prefect import flow, get_client, task
-from prefect.cache_policies import NO_CACHE
+from prefect import flow, get_client
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
 from prefect.deployments.runner import RunnerDeployment
 from prefect.exceptions import ObjectNotFound
@@ -21,10 +20,12 @@ from prefect.types.entrypoint import EntrypointType
 from eirm_core.data import storage
 from eirm_core.errors import InputError
 from eirm_jobs.faults import Unavailable
-from eirm_pipelines.config import Cycle, folder_name, read_cycle, require_inputs
+from eirm_jobs.publish import folder_name
+from eirm_pipelines.config import Cycle, is_configuration, read_cycle, require_inputs
 from eirm_pipelines.faults import explained
 from eirm_pipelines.flow import run_cycle
 from eirm_pipelines.recovery import State, inputs, origin, stamp
+from eirm_pipelines.tasks import step
 
 RETRY_SECONDS = [30.0, 120.0, 480.0]
 SETTLING_SECONDS = 60  # a file that changed more recently may be only half copied
@@ -59,7 +60,7 @@ def configurations(path: Path) -> list[Path]:
     """By name, with numbers in their own order, so that wave-9 comes before wave-10."""
     if not path.is_dir():
         return [path]
-    files = (file for file in path.glob("[!.]*") if file.suffix.lower() in (".yaml", ".yml"))
+    files = (file for file in path.glob("[!.]*") if is_configuration(file))
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), file.stem))
 
 
@@ -67,10 +68,8 @@ def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
     return isinstance(state.result(raise_on_failure=False), Unavailable)
 
 
-@task(
+@step(
     task_run_name="{configuration.name}",
-    cache_policy=NO_CACHE,
-    persist_result=False,
     retries=len(RETRY_SECONDS),
     retry_delay_seconds=RETRY_SECONDS,
     retry_condition_fn=_may_pass,

@@ -5,6 +5,7 @@ import gc
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
@@ -29,10 +30,26 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # In 80 columns, the boxes cut the names of options short.
 )
-for command in (run, schedule, fit, dif, check, init, score, compare, simulate, dashboard):
+for command in (simulate, init, check, fit, dif, run, dashboard, score, compare, schedule):
     app.command()(command)
 app.add_typer(bank, name="bank")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"eirm {version('eirm')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

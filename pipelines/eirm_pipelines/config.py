@@ -1,6 +1,5 @@
 """A cycle's configuration. `docs/cycles.md` describes each setting."""
 
-import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import reduce
@@ -13,6 +12,7 @@ from eirm_core.formula.parse import parse
 from eirm_core.model.specification import Specification
 from eirm_jobs.engines import EngineName, SparkOptions
 from eirm_jobs.publication.settings import Publication
+from eirm_jobs.publish import folder_name
 from eirm_pipelines.dif.settings import Monitoring
 from eirm_pipelines.errors import ConfigurationError
 from eirm_pipelines.settings_file import read_settings
@@ -157,5 +157,5 @@ def require_inputs(cycle: Cycle, path: Path) -> None:
         alert.address()
 
 
-def folder_name(name: str) -> str:
-    return re.sub(r"[^\w.-]+", "-", name)[:60].strip(".-") or "unnamed"
+def is_configuration(place: str | Path) -> bool:
+    return Path(place).suffix.lower() in (".yaml", ".yml")

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from prefect import flow, task
-from prefect.cache_policies import NO_CACHE
+from prefect import flow
 
 from eirm_core.checks.check import Findings, check
 from eirm_core.data import storage
@@ -17,25 +16,23 @@ from eirm_core.data.layout import Layout
 from eirm_core.engine import Engine
 from eirm_core.errors import InputError
 from eirm_core.results.fit import Fit
-from eirm_jobs.calibrate import calibrate_once
+from eirm_jobs.calibrate import Calibration
 from eirm_jobs.datasets import partitioned_for, stored_dataset
 from eirm_jobs.engines import choose_engine, open_engine
 from eirm_jobs.publication.results import Published
-from eirm_jobs.publish import draft_for, publish_run, upload_run
+from eirm_jobs.publish import draft_for, folder_name, publish_run, upload_run
 from eirm_jobs.report import CHECKS, COMPARISON, REPORT, write_report
 from eirm_jobs.reuse import Steps
 from eirm_pipelines import publishing, terminal
-from eirm_pipelines.config import Cycle, Model, folder_name, read_cycle
+from eirm_pipelines.config import Cycle, Model, read_cycle
 from eirm_pipelines.dif import step as dif
 from eirm_pipelines.errors import NotConverged
 from eirm_pipelines.recovery import State, guarded_run
 from eirm_pipelines.store import Store, experiment_page
+from eirm_pipelines.tasks import step
 from eirm_pipelines.tracking import Run, kind_of
 
 SETTINGS = "cycle.json"
-
-# Steps hand each other engines and students' data, which Prefect must neither hash nor store.
-step = partial(task, cache_policy=NO_CACHE, persist_result=False)
 
 
 @flow(name="eirm-cycle")
@@ -115,9 +112,8 @@ def check_data(dataset: Dataset, layout: Layout, models: Sequence[Model], engine
 def calibrate(model: Model, dataset: Dataset, layout: Layout, engine: Engine, draft: Path, steps: Steps) -> Fit:
     folder = draft / "models" / folder_name(model.name)
     with _naming(model), terminal.fitting(model.name) as progress:
-        return calibrate_once(
-            steps, model.name, folder, dataset, layout, model.specification, engine, model.anchors, progress
-        )
+        calibration = Calibration(dataset, layout, model.specification, model.anchors)
+        return calibration.once(steps, model.name, folder, engine, progress)
 
 
 @step()

@@ -5,9 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from prefect import task
-from prefect.cache_policies import NO_CACHE
-
 from eirm_core.data.dataset import Dataset
 from eirm_core.data.layout import Layout
 from eirm_core.engine import Engine
@@ -16,12 +13,14 @@ from eirm_core.model.grouping import is_whole
 from eirm_core.results.fit import Fit
 from eirm_jobs.publication import sequence
 from eirm_jobs.publication.context import Context
-from eirm_jobs.publication.results import BANK, PUBLICATION, REPORT, STUDENTS, TABLES, Published
+from eirm_jobs.publication.results import BANK, PUBLICATION, STUDENTS, TABLES, Published
+from eirm_jobs.report import REPORT
 from eirm_jobs.reuse import Steps
 from eirm_pipelines import terminal
 from eirm_pipelines.config import Cycle
 from eirm_pipelines.errors import GatesFailed
 from eirm_pipelines.registry import Registry
+from eirm_pipelines.tasks import step
 from eirm_pipelines.tracking import Run, metric_names
 
 MEASURES = ("mean", "standard_error", "reliability", "link_error", "released_share")
@@ -45,11 +44,9 @@ def prepare(
         engine, steps, cycle.dataset_store,
     )  # fmt: skip
     context.check()
-    return (
-        context
-        if is_whole(dataset, context.school)
-        else replace(context, dataset=read(replace(layout, cluster=context.school)))
-    )
+    if is_whole(dataset, context.school):
+        return context
+    return replace(context, dataset=read(replace(layout, cluster=context.school)))
 
 
 def publish(context: Context, fit: Fit, draft: Path) -> Published:
@@ -68,9 +65,8 @@ def conclude(cycle: Cycle, run: Run, results: Path, published: Published) -> Non
 
 
 def _step(name: str, work: Callable[[], Any]) -> Any:
-    """Prefect sees no arguments: they hold students' data and engines, which it must neither hash nor store."""
     with terminal.activity(name.capitalize()):
-        return task(name=name, cache_policy=NO_CACHE, persist_result=False)(work)()
+        return step(name=name)(work)()
 
 
 def _register(cycle: Cycle, run: Run, folder: Path, published: Published) -> str:

@@ -18,7 +18,8 @@ from prefect.runtime import flow_run
 from prefect.states import Crashed
 
 from eirm_core.data import storage
-from eirm_pipelines.config import Cycle, folder_name
+from eirm_jobs.publish import folder_name
+from eirm_pipelines.config import Cycle
 from eirm_pipelines.errors import AlertRaised, GatesFailed, NotConverged
 from eirm_pipelines.faults import explained
 from eirm_pipelines.store import Store

@@ -9,8 +9,9 @@ from mlflow.entities.model_registry import ModelVersion
 
 from eirm_core.errors import InputError
 from eirm_core.linking.bank import Bank, load_bank
+from eirm_jobs.publish import folder_name
 from eirm_pipelines.bank_model import save_model
-from eirm_pipelines.config import Cycle, folder_name
+from eirm_pipelines.config import Cycle
 from eirm_pipelines.store import Store
 from eirm_pipelines.tracking import Run, open_client
 

@@ -6,7 +6,8 @@ import pytest
 from eirm_core.data.dataset import MissingRules
 from eirm_core.data.layout import Decision
 from eirm_core.model.specification import Specification
-from eirm_pipelines.config import Model, folder_name, read_cycle
+from eirm_jobs.publish import folder_name
+from eirm_pipelines.config import Model, read_cycle
 from eirm_pipelines.errors import ConfigurationError
 
 BASE = """\

@@ -75,6 +75,7 @@ def test_the_report_names_no_student(fit, tmp_path):
         (changed("S1DoCurse", -3), [], ["responses.csv", "S1DoCurse", "-3"]),
         (changed("w", -1.0), ["--weight", "w"], ["responses.csv", "'w'", "negative"]),
         (RESPONSES, ["--formula", "~ 0 + item + Angre + (1 | id)"], ["Angre"]),
+        (RESPONSES, ["--random-weight", "want"], ["--mirid"]),
         (RESPONSES, ["--modle", "2pl"], ["--model"]),
     ],
 )

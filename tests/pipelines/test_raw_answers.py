@@ -1,4 +1,4 @@
-"""`eirm simulate --raw` and `eirm init --key`."""
+"""From raw answers and a key to a checked cycle."""
 
 from pathlib import Path
 
@@ -68,3 +68,22 @@ def test_a_key_that_cannot_be_used_is_refused(text, words):
     assert refused.returncode == 2
     assert "key.csv" in refused.stderr and words in refused.stderr
     assert not Path("items.csv").exists()
+
+
+def test_a_model_of_the_manual_can_be_pasted_below_the_draft():
+    eirm(*INIT)
+    with Path("cycle.yaml").open("a") as file:
+        file.write("  - name: schools\n    formula: ~ 0 + item + ses + (1 | student) + (1 | school)\n")
+    assert eirm("check", "cycle.yaml").returncode == 0
+
+
+def test_check_names_every_misspelt_column_of_a_cycle():
+    eirm(*INIT)
+    with Path("cycle.yaml").open("a") as file:
+        file.write("  - {name: second, formula: ~ 0 + item + sess + (1 | student)}\n")
+        file.write("dif: {groups: [gendr, language], references: {language: main}}\n")
+        file.write("publication: {tables: {by: langage}}\n")
+    refused = eirm("check", "cycle.yaml")
+    assert refused.returncode == 2
+    assert "4 errors" in refused.stdout
+    assert all(word in refused.stdout for word in ("model 'second'", "sess", "gendr", "'main'", "langage"))

@@ -7,12 +7,12 @@ import polars as pl
 
 from eirm_core.data import storage
 from eirm_core.data.items import RULE_COLUMNS, item_frame, read_items
-from eirm_core.data.stored import StoredPartition
 from eirm_core.data.tables import read_table
 from eirm_core.linking.bank import CODES, Bank
 from eirm_core.linking.link import spelt_like
 from eirm_core.reporting.trends import MOVES, Scale, chained
 from eirm_core.scoring.curves import Normal
+from eirm_jobs.datasets import stored_at
 from eirm_jobs.publication.context import Context
 from eirm_jobs.publication.linking import Linked
 
@@ -89,12 +89,10 @@ def _moves(context: Context, linked: Linked) -> pl.DataFrame:
 
 
 def _lineage(context: Context, linked: Linked) -> dict[str, object]:
-    first = context.dataset.partitions[0]
-    stored = storage.display(first.folder).rpartition("/")[0] if isinstance(first, StoredPartition) else ""
     return {
         "eirm_version": version("eirm"),
         "input_hash": context.dataset.input_hash,
-        "dataset": stored,
+        "dataset": stored_at(context.dataset),
         "calibration_weight": context.specification.weight,
         "specification": asdict(context.specification),
         "decisions": [asdict(decision) for decision in context.layout.decisions],

@@ -54,9 +54,8 @@ class Context:
 
     def check(self) -> None:
         """Whatever can be refused before the first fit."""
-        known, unit = self.dataset.person_columns, self.settings.link.unit
-        wanted = self.settings.conditioning.columns
-        raise_errors(missing_column(name, "the data", known) for name in wanted if name not in known)
+        unit = self.settings.link.unit
+        self.settings.require_columns(self.dataset)
         self.sample().require(self.settings.all_tables)
         if unit and unit not in self.dataset.items:
             raise_errors(

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import polars as pl
 
-from eirm_core.data import storage
 from eirm_core.data.dataset import Dataset
 from eirm_core.data.stored import is_dataset, open_dataset
 from eirm_core.errors import DesignError
@@ -19,9 +18,11 @@ from eirm_core.linking.refit import concurrent
 from eirm_core.linking.transformation import Line
 from eirm_core.results.files import load_fit
 from eirm_core.results.fit import Fit
+from eirm_jobs.datasets import found_again
 from eirm_jobs.publication.context import Context
 
 IMPORTED = "imported"
+LINK_TABLES = [field.name for field in fields(Link)]
 
 
 @dataclass(frozen=True)
@@ -55,14 +56,11 @@ def link_cycle(context: Context, fit: Fit) -> Linked:
     )
     folder = Path(context.steps.once("link", inputs, partial(_link_into, context, old, new)))
     tables = {
-        name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("linked", "lines", *_LINK_TABLES)
+        name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("linked", "lines", *LINK_TABLES)
     }
     lines = {domain: Line(*numbers) for domain, *numbers in tables.pop("lines").rows()}
     last = load_fit(folder / "fit") if (folder / "fit").exists() else fit
     return Linked(tables.pop("linked"), old, last, lines, Link(**tables))
-
-
-_LINK_TABLES = [field.name for field in fields(Link)]
 
 
 def _earlier_items(context: Context, new: pl.DataFrame) -> pl.DataFrame | None:
@@ -77,44 +75,49 @@ def _earlier_items(context: Context, new: pl.DataFrame) -> pl.DataFrame | None:
 
 
 def _link_into(context: Context, old: pl.DataFrame, new: pl.DataFrame, folder: str) -> None:
-    settings, bank, spec, fit = context.settings.link, context.earlier, context.specification, None
-    if settings.method == "concurrent" and bank:
+    method, bank, spec = context.settings.link.method, context.earlier, context.specification
+    fit, lines = None, _unmoved(new)
+    if method == "concurrent" and bank:
         before = _earlier_dataset(context, bank)
         old = old.filter(pl.col("item").is_in(before.items["item"].cast(pl.String).to_list()))
-    found = link(
+        found, weights = _screened(context, old, new), (bank.lineage["calibration_weight"], spec.weight)
+        datasets = before, context.dataset
+        fit, items, lines = concurrent(datasets, (old, new), weights, found.anchors, spec, context.engine)
+        items = items.with_columns(cycle=pl.lit(context.cycle))
+    else:
+        found = _screened(context, old, _continued(old, new))
+        if method == "fixed":
+            fit, items = _anchored(context, old.filter(pl.col("item").is_in(found.anchors)), new)
+        else:
+            lines |= found.lines
+            items = moved(new, lines).with_columns(cycle=pl.lit(context.cycle))
+    constants = pl.DataFrame([{"domain": domain, **line._asdict()} for domain, line in lines.items()])
+    for name, table in (vars(found) | {"linked": items, "lines": constants}).items():
+        table.write_parquet(Path(folder, f"{name}.parquet"), mkdir=True)
+    if fit:
+        fit.save(Path(folder, "fit"))
+
+
+def _screened(context: Context, old: pl.DataFrame, new: pl.DataFrame) -> Link:
+    """The methods that calibrate again take their anchors from a Stocking-Lord link."""
+    settings, bank = context.settings.link, context.earlier
+    return link(
         old,
-        new if settings.method == "concurrent" else _continued(old, new),
+        new,
         "stocking-lord" if settings.method in ("fixed", "concurrent") else settings.method,
         units=_units(context.dataset.items, settings.unit or "unit"),
         populations=bank.populations if bank else None,
         drift=settings.drift,
         fewest_items=settings.fewest_items,
     )
-    origin, lines = pl.lit(context.cycle), _unmoved(new)
-    if settings.method == "fixed":
-        anchors = old.filter(pl.col("item").is_in(found.anchors))
-        fit = calibrate(context.dataset, spec, engine=context.engine, anchors=anchor_table(anchors))
-        # An anchor keeps the bank's row, with the errors and the count of the cycle that estimated it.
-        items = pl.concat([anchors, parameters_of(fit)], how="diagonal").unique(
-            "item", keep="first", maintain_order=True
-        )
-        items, origin = (
-            new.select("item").join(items, on="item", maintain_order="left"),
-            pl.col("cycle").fill_null(origin),
-        )
-    elif settings.method == "concurrent" and bank:
-        weights = bank.lineage["calibration_weight"], spec.weight
-        fit, items, lines = concurrent(
-            (before, context.dataset), (old, new), weights, found.anchors, spec, context.engine
-        )
-    else:
-        items = moved(new, lines := lines | found.lines)
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    if fit:
-        fit.save(Path(folder, "fit"))
-    constants = pl.DataFrame([{"domain": domain, **line._asdict()} for domain, line in lines.items()])
-    for name, table in (vars(found) | {"linked": items.with_columns(cycle=origin), "lines": constants}).items():
-        table.write_parquet(Path(folder, f"{name}.parquet"))
+
+
+def _anchored(context: Context, anchors: pl.DataFrame, new: pl.DataFrame) -> tuple[Fit, pl.DataFrame]:
+    """An anchor keeps the bank's row, with the errors and the count of the cycle that estimated it."""
+    fit = calibrate(context.dataset, context.specification, engine=context.engine, anchors=anchor_table(anchors))
+    rows = pl.concat([anchors, parameters_of(fit)], how="diagonal").unique("item", keep="first", maintain_order=True)
+    items = new.select("item").join(rows, on="item", maintain_order="left")
+    return fit, items.with_columns(pl.col("cycle").fill_null(pl.lit(context.cycle)))
 
 
 def _continued(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
@@ -136,7 +139,7 @@ def _units(items: pl.DataFrame, column: str) -> dict[str, str]:
 
 def _earlier_dataset(context: Context, bank: Bank) -> Dataset:
     recorded = bank.lineage["dataset"]
-    for place in (storage.join(context.store, PurePosixPath(recorded).name), recorded):
+    for place in (found_again(recorded, context.store), recorded):
         if is_dataset(place) and (dataset := open_dataset(place)).input_hash == bank.lineage["input_hash"]:
             return dataset
     raise DesignError(

@@ -18,10 +18,11 @@ from eirm_jobs.publication.context import Context
 from eirm_jobs.publication.gates import judge
 from eirm_jobs.publication.linking import Linked
 from eirm_jobs.publication.population import Drawn
+from eirm_jobs.report import REPORT
 from eirm_jobs.score import write_frames
 
 PUBLICATION = "publication"
-BANK, TABLES, STUDENTS, REPORT = "bank", "tables", "students", "report.html"
+BANK, TABLES, STUDENTS = "bank", "tables", "students"
 
 
 @dataclass(frozen=True)

@@ -35,8 +35,25 @@ def score_students(
 def _score_into(
     context: Context, items: pl.DataFrame, populations: dict[str, Normal], scales: dict[str, Scale], folder: str
 ) -> None:
+    _write_scores(context, items, populations, scales, folder).write_parquet(Path(folder, "reliability.parquet"))
+    forms, method = _forms(context), context.settings.scores
+    tables = [
+        on_scale(conversion_table(own, method, populations[domain]), {domain: scales[domain]}).select(
+            pl.lit(form).alias("form"), pl.lit(domain).alias("domain"), pl.all()
+        )
+        for form, given in forms["form", "items"].rows()
+        for (domain,), own in items.filter(pl.col("item").is_in(given)).partition_by("domain", as_dict=True).items()
+    ]
+    (pl.concat(tables) if tables else pl.DataFrame()).write_parquet(Path(folder, "conversion.parquet"))
+    forms.with_columns(pl.col("items").list.join(" ")).write_parquet(Path(folder, "forms.parquet"))
+
+
+def _write_scores(
+    context: Context, items: pl.DataFrame, populations: dict[str, Normal], scales: dict[str, Scale], folder: str
+) -> pl.DataFrame:
+    """Returns each domain's reliability, which is tallied on the way."""
     dataset, method, domains = context.dataset, context.settings.scores, list(populations)
-    sums = np.zeros((len(domains), 5))
+    sums = np.zeros((len(domains), 5))  # The count; then weighted sums of 1, theta, its square and its error variance.
 
     def tallied() -> Iterator[pl.DataFrame]:
         frames = anchored_scores(dataset, items, populations, method, context.missing, context.engine)
@@ -52,19 +69,7 @@ def _score_into(
     write_frames(tallied(), Path(folder, f"scores.{context.settings.student_files}"))
     mean, square, error = (sums[:, 2:] / sums[:, 1:2]).T
     found = {"domain": domains, "method": method, "n": sums[:, 0].astype(int)}
-    pl.DataFrame(found | {"reliability": reliability(square - mean**2, error, method)}).write_parquet(
-        Path(folder, "reliability.parquet")
-    )
-    forms = _forms(context)
-    tables = [
-        on_scale(conversion_table(own, method, populations[domain]), {domain: scales[domain]}).select(
-            pl.lit(form).alias("form"), pl.lit(domain).alias("domain"), pl.all()
-        )
-        for form, given in forms["form", "items"].rows()
-        for (domain,), own in items.filter(pl.col("item").is_in(given)).partition_by("domain", as_dict=True).items()
-    ]
-    (pl.concat(tables) if tables else pl.DataFrame()).write_parquet(Path(folder, "conversion.parquet"))
-    forms.with_columns(pl.col("items").list.join(" ")).write_parquet(Path(folder, "forms.parquet"))
+    return pl.DataFrame(found | {"reliability": reliability(square - mean**2, error, method)})
 
 
 def _forms(context: Context) -> pl.DataFrame:

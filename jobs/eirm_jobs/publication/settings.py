@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from eirm_core.data.dataset import MissingRules
+from eirm_core.data.dataset import Dataset, MissingRules
 from eirm_core.data.layout import Layout
+from eirm_core.data.problems import missing_column, raise_errors
 from eirm_core.errors import DesignError
 from eirm_core.linking.conventions import Convention
 from eirm_core.reporting.tables import Tables
@@ -107,6 +108,10 @@ class Publication:
         """`base`, with what the publication needs of the data."""
         weights = dict.fromkeys([*base.weights, *filter(None, [self.weight])])
         return replace(base, cluster=base.cluster or self.school, weights=tuple(weights))
+
+    def require_columns(self, dataset: Dataset) -> None:
+        known = dataset.person_columns
+        raise_errors(missing_column(name, "the data", known) for name in self.conditioning.columns if name not in known)
 
     def with_inputs(self, change: Callable[[str], str]) -> "Publication":
         link = self.link

@@ -22,15 +22,17 @@ bank = Typer(help="List, approve and export a programme's item banks.", no_args_
 def list_versions(cycle: Configuration) -> None:
     """Show each version with its cycle and its gates."""
     registry = _registry(cycle)
-    approved = registry.approved()
-    for one in registry.versions():
+    approved, versions = registry.approved(), registry.versions()
+    if not versions:
+        print(f"'{registry.programme}' has no bank yet. A cycle with a `publication` section makes one.")
+    for one in versions:
         mark = ", approved" if approved and approved.version == one.version else ""
         print(f"{one.version}: cycle {one.tags['cycle']}, gates {one.tags['gates']}{mark}")
 
 
 @bank.command()
 def approve(cycle: Configuration, version: Annotated[int, Argument(help="It must have passed its gates.")]) -> None:
-    """Make a version the one that scores students and that the next cycle links to."""
+    """Approve a version. It then scores students, and the next cycle links to it."""
     registry = _registry(cycle)
     registry.approve(registry.version(version))
     print(f"Approved version {version} of {registry.name}.")
@@ -40,22 +42,25 @@ def approve(cycle: Configuration, version: Annotated[int, Argument(help="It must
 def export(
     source: Annotated[str, Argument(help=BANK_HELP)],
     out: Annotated[Path, Option(help="A new CSV file.")],
-    convention: Annotated[Literal["eirm", "tam", "mirt", "d1.7"], Option(case_sensitive=False)] = "eirm",
+    convention: Annotated[
+        Literal["eirm", "tam", "mirt", "d1.7"], Option(case_sensitive=False, help="Whose columns and signs.")
+    ] = "eirm",
     version: Annotated[int | None, Option(help=VERSION_HELP)] = None,
 ) -> None:
     """Write the item parameters as another program expects them."""
     from eirm_core.data.tables import write_csv
     from eirm_core.linking.conventions import export_parameters
+    from eirm_jobs.publish import require_absent
 
-    if out.exists():
-        raise InputError(f"This would overwrite {out}. Choose another name, or move that file away.")
+    require_absent(out)
     write_csv(export_parameters(find_bank(source, version).items, convention), out)
 
 
 def find_bank(place: str, version: int | None) -> "Bank":
     from eirm_core.linking.bank import load_bank
+    from eirm_pipelines.config import is_configuration
 
-    if place.lower().endswith((".yaml", ".yml")):
+    if is_configuration(place):
         registry = _registry(Path(place))
         return registry.load(registry.version(version))
     if version is not None:

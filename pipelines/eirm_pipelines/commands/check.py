@@ -5,28 +5,31 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from eirm_pipelines.commands import options
+
 if TYPE_CHECKING:
     from eirm_core.checks.check import Findings
+    from eirm_pipelines.config import Cycle
 
 
 def check(
     data: Annotated[list[str], Argument(help="A cycle's configuration in YAML, or one or more response files.")],
-    items: Annotated[str | None, Option(help="The item table, or a pattern for the item columns.")] = None,
-    id: Annotated[str, Option(help="The column that names a person.")] = "id",
+    items: options.Items = None,
+    id: options.Id = "id",
     weight: Annotated[list[str] | None, Option(help="A column of sampling weights.")] = None,
-    cluster: Annotated[list[str] | None, Option(help="The sampling cluster; repeat it for a joint key.")] = None,
+    cluster: options.Cluster = None,
     booklet: Annotated[str | None, Option(help="The column that names a person's booklet.")] = None,
-    response: Annotated[str | None, Option(help="For long data, the response column.")] = None,
+    response: options.Response = None,
     background: Annotated[list[str] | None, Option(help="A file of person columns, joined by id.")] = None,
-    fields: Annotated[str | None, Option(help="For fixed-width files, the table of their fields.")] = None,
-    sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None,
-    encoding: Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")] = None,
+    fields: options.Fields = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
     out: Annotated[Path | None, Option(help="A folder for the problems and the classical statistics.")] = None,
 ) -> None:
-    """List every problem with the input, and give classical statistics. Exits with 2 if any is an error."""
+    """List every problem, and give classical statistics. Exits with 2 if any problem is an error."""
     from eirm_core.checks.check import check as check_input
     from eirm_core.data.layout import Layout
-    from eirm_pipelines.config import Model, folder_name, read_cycle
+    from eirm_pipelines.config import is_configuration, read_cycle
     from eirm_pipelines.errors import ConfigurationError
 
     layout = Layout(
@@ -40,16 +43,14 @@ def check(
         sheet=sheet,
         encoding=encoding,
     )
-    readings: dict[Layout, list[Model]] = {layout: []}
-    if data[0].lower().endswith((".yaml", ".yml")):
+    if is_configuration(data[0]):
         if len(data) > 1 or items or layout != Layout():
             raise ConfigurationError(f"{data[0]} says what to read. Give it alone, or with --out.")
         cycle = read_cycle(Path(data[0]))
-        data, items, layout, readings = list(cycle.responses), cycle.items, cycle.layout, cycle.layouts()
-    reports = {}
-    for own, models in readings.items():
-        findings = check_input(data, items, own, models=models, anchors=[model.anchors for model in models])
-        reports[f"{folder_name(own.response or 'wide')}-" if len(readings) > 1 else ""] = findings
+        data, items, layout, reports = list(cycle.responses), cycle.items, cycle.layout, _of_cycle(cycle)
+    else:
+        reports = {"": check_input(data, items, layout)}
+    for findings in reports.values():
         if findings.dataset and not out:
             print(findings.statistics(), end="\n\n")
         print(findings.summary())
@@ -59,8 +60,25 @@ def check(
         raise Exit(2)
 
 
+def _of_cycle(cycle: "Cycle") -> dict[str, "Findings"]:
+    """The findings of each response column, by the prefix of their files."""
+    from dataclasses import replace
+
+    from eirm_core.checks.check import check as check_input
+    from eirm_jobs.publish import folder_name
+    from eirm_pipelines.suitability import unsuited
+
+    layouts, reports = cycle.layouts(), {}
+    for layout, models in layouts.items():
+        anchors = [model.anchors for model in models]
+        findings = check_input(list(cycle.responses), cycle.items, layout, models=models, anchors=anchors)
+        if findings.dataset and not findings.errors:
+            findings = replace(findings, problems=(*findings.problems, *unsuited(cycle, models, findings.dataset)))
+        reports[f"{folder_name(layout.response or 'wide')}-" if len(layouts) > 1 else ""] = findings
+    return reports
+
+
 def _save(reports: dict[str, "Findings"], out: Path, inputs: list[str]) -> None:
-    """`reports` are keyed by the prefix of their files."""
     from eirm_core.data.tables import write_csv
     from eirm_jobs.publish import draft_for, publish_files
 

@@ -13,7 +13,7 @@ def compare(
     after: Annotated[Path, Argument(help="Another run's.")],
     out: Annotated[Path | None, Option(help="A folder for the full tables and a report.")] = None,
 ) -> None:
-    """Show which settings, item parameters and published figures differ between two runs."""
+    """Show what differs between two runs. That covers settings, item parameters and published figures."""
     from eirm_jobs.compare_runs import compare_runs, write_comparison
     from eirm_jobs.publish import draft_for, publish_files
     from eirm_jobs.report import REPORT

@@ -11,14 +11,14 @@ def dashboard(
     port: Annotated[int, Option(min=1, max=65535, help="If it is taken, a free one is chosen.")] = 5000,
     browser: Annotated[bool, Option(help="Open the page in a browser.")] = True,
 ) -> None:
-    """Open the DIF dashboard in MLflow, or the tracked runs if there is none."""
+    """Open the DIF dashboard in MLflow. If there is none, open the tracked runs."""
     import webbrowser
 
-    from eirm_pipelines.config import read_cycle
+    from eirm_pipelines.config import is_configuration, read_cycle
     from eirm_pipelines.dashboard import first_page, serve
     from eirm_pipelines.store import Store
 
-    settings = read_cycle(cycle) if cycle.suffix in (".yaml", ".yml") or cycle.is_file() else None
+    settings = read_cycle(cycle) if is_configuration(cycle) or cycle.is_file() else None
     store = Store(Path(settings.work) if settings else cycle)
     with serve(store, port) as server:
         page = first_page(store, server, settings.programme if settings else None)

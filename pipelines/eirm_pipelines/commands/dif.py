@@ -1,31 +1,29 @@
 """`eirm dif`"""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from eirm_core.errors import InputError
-from eirm_pipelines.commands.fit import Model
+from eirm_pipelines.commands import options
+from eirm_pipelines.commands.options import Model
 
 
 def dif(
     data: Annotated[str, Argument(help="The responses: wide, or long with --response.")],
     group: Annotated[list[str], Option(help="A column of groups to compare; repeat it for several.")],
-    out: Annotated[Path, Option(help="The folder for the results.")],
-    items: Annotated[str | None, Option(help="The item table.")] = None,
-    id: Annotated[str, Option(help="The column that names a person.")] = "id",
-    response: Annotated[str | None, Option(help="The response column of long data.")] = None,
-    sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None,
-    encoding: Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")] = None,
+    out: options.Results,
+    items: options.Items = None,
+    id: options.Id = "id",
+    response: options.Response = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
     reference: Annotated[
         list[str] | None, Option(help="The reference group, or COLUMN=VALUE for each. By default the largest.")
     ] = None,
     model: Annotated[Model, Option(case_sensitive=False, metavar="NAME", help="As for 'eirm fit'.")] = "2pl",
-    weight: Annotated[str | None, Option(help="The column of sampling weights.")] = None,
-    cluster: Annotated[
-        list[str] | None, Option(help="The sampling cluster; repeat it for a key of several columns.")
-    ] = None,
+    weight: options.Weight = None,
+    cluster: options.Cluster = None,
     anchor: Annotated[list[str] | None, Option(help="An item taken to be free of DIF; repeat it.")] = None,
     purify: Annotated[bool, Option(help="Drop flagged items from the anchors and test again.")] = True,
     explain: Annotated[str | None, Option(help="Item properties to regress DIF on: '~ format + domain'.")] = None,
@@ -39,12 +37,10 @@ def dif(
     min_cases: Annotated[int | None, Option(help="The responses a group needs to an item; by default 200.")] = None,
     fit_statistics: Annotated[bool, Option(help="Also write item fit, Q3 and person fit.")] = False,
     free_misfit: Annotated[bool, Option(help="Also calibrate with misfitting pairs set free.")] = False,
-    engine: Annotated[
-        Literal["auto", "local", "spark"], Option(help="auto is Spark only on a named cluster.")
-    ] = "auto",
-    master: Annotated[str | None, Option(help="A Spark master URL, or a Spark Connect address.")] = None,
+    engine: options.Engine = "auto",
+    master: options.Master = None,
 ) -> None:
-    """Test every item in every group for DIF, without Prefect or MLflow."""
+    """Test every item in every group for DIF. It needs neither Prefect nor MLflow."""
     from eirm_core.data.layout import Layout
     from eirm_core.dif.api import references_of
     from eirm_core.dif.rules import DifRules
@@ -52,6 +48,7 @@ def dif(
     from eirm_core.model.specification import Specification
     from eirm_jobs.engines import SparkOptions
     from eirm_pipelines.dif.single_scan import scan_and_publish
+    from eirm_pipelines.standalone import Job
 
     given: dict = {"flag_by": flag_by, "flag_class": flag_class, "delta": delta, "min_cases": min_cases}
     given |= {"false_discovery_rate": false_discovery_rate, "max_rounds": None if purify else 0}
@@ -62,8 +59,8 @@ def dif(
     layout = specification.layout(
         id, Layout(response=response, columns=tuple(references), sheet=sheet, encoding=encoding)
     )
-    spark = SparkOptions(master)
-    scan_and_publish(data, items, layout, references, request, fit_statistics, free_misfit, engine, spark, out)
+    job = Job(data, items, layout, engine, SparkOptions(master), out)
+    scan_and_publish(job, references, request, fit_statistics, free_misfit)
 
 
 def _reference(text: str, groups: list[str]) -> tuple[str, str]:

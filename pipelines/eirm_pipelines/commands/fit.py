@@ -1,25 +1,30 @@
 """`eirm fit`"""
 
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
-# The specification's own list would bring Polars into `eirm --help`.
-Model = Literal["rasch", "2pl", "3pl", "pcm", "rsm", "gpcm", "grm", "sequential", "nominal"]
+from eirm_core.errors import InputError
+from eirm_pipelines.commands import options
+from eirm_pipelines.commands.options import Model
+
+if TYPE_CHECKING:
+    from eirm_core.model.specification import Specification
+
+# The specification's own lists would bring Polars into `eirm --help`.
 Method = Literal["mml", "cml", "jml", "gibbs", "pql", "pql2", "mql", "gee", "lmm"]
 Correlation = Literal["exchangeable", "unstructured", "independence"]
 
 
 def fit(
     data: Annotated[str, Argument(help="The responses: wide, or long if the formula has a left side.")],
-    out: Annotated[Path, Option(help="The folder for the results.")],
-    items: Annotated[str | None, Option(help="The item table.")] = None,
+    out: options.Results,
+    items: options.Items = None,
     id: Annotated[str | None, Option(help="The column that names a person; by default id.")] = None,
     item: Annotated[str, Option(help="The item column of long data.")] = "item",
     label: Annotated[list[str] | None, Option(help="A response of long data; repeat it from the lowest up.")] = None,
-    sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None,
-    encoding: Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")] = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
     model: Annotated[
         Model,
         Option(
@@ -31,16 +36,14 @@ def fit(
     guessing: Annotated[str | None, Option(help="A formula for guessing.")] = None,
     slope_prior: Annotated[tuple[float, float] | None, Option(help="The mean and SD of a normal prior.")] = None,
     guessing_prior: Annotated[tuple[float, float], Option(help="The shapes of a Beta prior.")] = (5.0, 17.0),
-    link: Annotated[Literal["logit", "probit"], Option()] = "logit",
+    link: Annotated[Literal["logit", "probit"], Option(help="probit is the normal ogive.")] = "logit",
     factors: Annotated[int | None, Option(min=1, help="The number of exploratory factors.")] = None,
-    rotation: Annotated[Literal["varimax", "oblimin", "none"], Option()] = "oblimin",
-    weight: Annotated[str | None, Option(help="The column of sampling weights.")] = None,
+    rotation: Annotated[Literal["varimax", "oblimin", "none"], Option(help="Of the factors.")] = "oblimin",
+    weight: options.Weight = None,
     school_weight: Annotated[str | None, Option(help="The column of the schools' own weights.")] = None,
     group: Annotated[str | None, Option(help="Each value of this column gets a mean and a variance.")] = None,
     reference: Annotated[str | None, Option(help="The group whose mean is 0.")] = None,
-    cluster: Annotated[
-        list[str] | None, Option(help="The sampling cluster; repeat it for a key of several columns.")
-    ] = None,
+    cluster: options.Cluster = None,
     crossed: Annotated[list[str] | None, Option(help="A column whose codes mean the same in every group.")] = None,
     anchors: Annotated[str | None, Option(help="A table of item parameters to hold fixed.")] = None,
     equivalent_groups: Annotated[
@@ -48,7 +51,10 @@ def fit(
     ] = False,
     nodes: Annotated[int | None, Option(min=1, help="Nodes per dimension; 1 is Laplace. Automatic by default.")] = None,
     adaptive: Annotated[bool, Option(help="Without it, the nodes stay on the prior, as in older programs.")] = True,
-    mirid: Annotated[tuple[str, str, str] | None, Option(metavar="FAMILY COMPONENT COMPOSITE")] = None,
+    mirid: Annotated[
+        tuple[str, str, str] | None,
+        Option(metavar="FAMILY COMPONENT COMPOSITE", help="Two item columns, and the value that marks a composite."),
+    ] = None,
     random_weight: Annotated[list[str] | None, Option(help="A MIRID component whose weight varies by person.")] = None,
     bundles: Annotated[str | None, Option(help="The item table's column that joins dependent items.")] = None,
     dependence: Annotated[str | None, Option(help="A formula for the dependence within bundles.")] = None,
@@ -65,54 +71,38 @@ def fit(
     draws: Annotated[int, Option(min=1, help="That each chain keeps.")] = 1000,
     warmup: Annotated[int, Option(min=1, help="Draws that each chain drops first.")] = 500,
     variance_prior: Annotated[tuple[float, float] | None, Option(help="Of gibbs: df and sum of squares.")] = None,
-    max_passes: Annotated[int, Option(min=1)] = 500,
-    engine: Annotated[
-        Literal["auto", "local", "spark"], Option(help="auto is Spark only on a named cluster.")
-    ] = "auto",
-    master: Annotated[str | None, Option(help="A Spark master URL, or a Spark Connect address.")] = None,
+    max_passes: Annotated[int, Option(min=1, help="When to give up.")] = 500,
+    engine: options.Engine = "auto",
+    master: options.Master = None,
 ) -> None:
     """Fit one model, without Prefect or MLflow."""
+    specification = _specification(locals())
+
     from eirm_core.data.layout import Layout
-    from eirm_core.model.specification import Mirid, Specification
     from eirm_jobs.engines import SparkOptions
     from eirm_pipelines.single_fit import fit_and_publish
+    from eirm_pipelines.standalone import Job
 
-    specification = Specification(
-        model=model,
-        formula=formula,
-        slopes=slopes,
-        guessing=guessing,
-        slope_prior=slope_prior,
-        guessing_prior=guessing_prior,
-        link=link,
-        rotation=rotation,
-        factors=factors,
-        weight=weight,
-        school_weight=school_weight,
-        group=group,
-        reference=reference,
-        cluster=tuple(cluster or ()),
-        crossed=tuple(crossed or ()),
-        nodes=nodes,
-        adaptive=adaptive,
-        mirid=Mirid(*mirid, tuple(random_weight or ())) if mirid else None,
-        bundles=bundles,
-        dependence=dependence,
-        decay=tuple(decay or ()),
-        classes=classes,
-        starts=starts,
-        seed=seed,
-        max_passes=max_passes,
-        method=method,
-        reml=reml,
-        correlation=correlation,
-        chains=chains,
-        draws=draws,
-        warmup=warmup,
-        variance_prior=variance_prior,
-    )
     base = Layout(
         item=item, labels=tuple(label or ()), sheet=sheet, encoding=encoding, equivalent_groups=equivalent_groups
     )
     layout = specification.layout(id or specification.person_column(data, base), base)
-    fit_and_publish(data, items, layout, specification, anchors, engine, SparkOptions(master), out)
+    fit_and_publish(Job(data, items, layout, engine, SparkOptions(master), out), specification, anchors)
+
+
+def _specification(given: dict[str, Any]) -> "Specification":
+    """From the options that have the name of a setting."""
+    from dataclasses import fields
+
+    from eirm_core.model.specification import Mirid, Specification
+
+    stated: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in given.items() if value is not None
+    }
+    if "mirid" in stated:
+        family, component, composite = stated["mirid"]
+        stated["mirid"] = Mirid(family, component, composite, stated.get("random_weight", ()))
+    elif "random_weight" in stated:
+        raise InputError("--random-weight names a component of a MIRID. Give --mirid too.")
+    names = {setting.name for setting in fields(Specification)}
+    return Specification(**{name: value for name, value in stated.items() if name in names})

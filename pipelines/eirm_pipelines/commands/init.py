@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from eirm_pipelines.commands import options
+
 if TYPE_CHECKING:
     from eirm_core.checks.draft import Draft
 
@@ -29,12 +31,12 @@ def init(
     items: Annotated[
         str | None, Option(help="A pattern for the item columns, such as 'Q*'. Guessed by default.")
     ] = None,
-    response: Annotated[str | None, Option(help="For long data, the response column.")] = None,
-    fields: Annotated[str | None, Option(help="For a fixed-width file, the table of its fields.")] = None,
-    sheet: Annotated[str | None, Option(help="The sheet of a workbook that has several.")] = None,
-    encoding: Annotated[str | None, Option(help="Of text that is not UTF-8, UTF-16 or Windows-1252.")] = None,
+    response: options.Response = None,
+    fields: options.Fields = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
 ) -> None:
-    """Draft an item table and a cycle's configuration from a response file and its labels."""
+    """Draft an item table and a cycle's configuration. They are guessed from a response file and its labels."""
     import shlex
 
     from eirm_core.checks.answer_key import with_key
@@ -62,6 +64,7 @@ def init(
 
 def _configuration(drafted: "Draft", data: str, out: Path) -> str:
     from datetime import date
+    from textwrap import indent
 
     import yaml
 
@@ -86,10 +89,9 @@ def _configuration(drafted: "Draft", data: str, out: Path) -> str:
         "items": "items.csv",
         "layout": _stated(reading),
     }
-    first, second = (
-        yaml.safe_dump(part, sort_keys=False, allow_unicode=True) for part in (top, {"models": [_stated(model)]})
-    )
-    return f"{HEADING}{first}{DECISIONS}\n{second}"
+    first, models = (yaml.safe_dump(part, sort_keys=False, allow_unicode=True) for part in (top, [_stated(model)]))
+    # Indented as in the manual, so that its examples can be pasted below.
+    return f"{HEADING}{first}{DECISIONS}\nmodels:\n{indent(models, '  ')}"
 
 
 def _stated(settings: dict[str, Any]) -> dict[str, Any]:

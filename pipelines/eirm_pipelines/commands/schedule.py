@@ -14,7 +14,7 @@ def schedule(
     timezone: Annotated[str, Option(help="Such as Europe/Amsterdam.")] = "UTC",
     pool: Annotated[str | None, Option(help="Leave the schedule with this Prefect work pool, and exit.")] = None,
 ) -> None:
-    """On a schedule, run the cycles whose files have arrived, and skip those that are done."""
+    """Run cycles on a schedule. Those whose files have arrived are run, and those that are done are skipped."""
     from eirm_pipelines.config import read_cycle
     from eirm_pipelines.orchestration import has_server, prefect_server
 

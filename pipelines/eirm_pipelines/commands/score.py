@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from eirm_pipelines.commands import options
 from eirm_pipelines.commands.bank import BANK_HELP, VERSION_HELP, find_bank
 
 
@@ -17,10 +18,8 @@ def score(
         Literal["wle", "ml", "eap", "map"] | None, Option(case_sensitive=False, help="By default the bank's.")
     ] = None,
     id: Annotated[str | None, Option(help="The column that names a student. By default the bank's.")] = None,
-    engine: Annotated[
-        Literal["auto", "local", "spark"], Option(help="auto is Spark only on a named cluster.")
-    ] = "auto",
-    master: Annotated[str | None, Option(help="A Spark master URL, or a Spark Connect address.")] = None,
+    engine: options.Engine = "auto",
+    master: options.Master = None,
     scratch: Annotated[str | None, Option(help="For a cluster: a folder or URI that every executor can reach.")] = None,
 ) -> None:
     """Score students with an item bank. Nothing is estimated, so a score does not depend on who else is scored."""

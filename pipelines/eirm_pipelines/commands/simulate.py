@@ -15,7 +15,7 @@ def simulate(
     cycles: Annotated[int, Option(min=1, max=10, help="The latest cycle and those before it.")] = 3,
     raw: Annotated[bool, Option("--raw", help="Only the latest cycle's unscored answers, and their key.")] = False,
 ) -> None:
-    """Make a demonstration: responses and a configuration for each cycle, an item table and the true parameters."""
+    """Make a demonstration. Each cycle gets responses and a configuration; the true parameters are given too."""
     from eirm_jobs.publish import draft_for, publish_new
 
     with draft_for(folder) as draft:

@@ -5,16 +5,10 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from os.path import dirname
 from pathlib import Path
 
-from prefect import task
-from prefect.cache_policies import NO_CACHE
-
-from eirm_core.data import storage
 from eirm_core.data.dataset import Dataset
 from eirm_core.data.layout import Layout
-from eirm_core.data.stored import StoredPartition, is_dataset
 from eirm_core.data.tables import write_csv
 from eirm_core.dif.api import scan_dataset
 from eirm_core.dif.groups import Groups
@@ -24,13 +18,14 @@ from eirm_core.dif.scan import Request
 from eirm_core.engine import Engine
 from eirm_core.plots.dif import dif_page
 from eirm_jobs import dif as jobs
-from eirm_jobs.datasets import partitioned_for
+from eirm_jobs.datasets import found_again, partitioned_for, stored_at
 from eirm_pipelines import terminal
-from eirm_pipelines.config import Cycle, folder_name
+from eirm_pipelines.config import Cycle
 from eirm_pipelines.dif import alerts, records
 from eirm_pipelines.dif.records import FOLDER, PAGE, Record
 from eirm_pipelines.dif.settings import Monitoring
 from eirm_pipelines.errors import AlertRaised, NotConverged
+from eirm_pipelines.tasks import step
 from eirm_pipelines.tracking import Run
 
 FLAGS = "flags.csv"
@@ -47,7 +42,7 @@ class Monitored:
     step: int
 
 
-@task(name="dif", cache_policy=NO_CACHE, persist_result=False)
+@step(name="dif")
 def monitor(
     cycle: Cycle,
     dataset: Dataset,
@@ -62,37 +57,36 @@ def monitor(
     known = records.read_records(run.client, run.experiment)
     order = records.in_order([*known, cycle.cycle])
     earlier = {name: known[name] for name in order[: order.index(cycle.cycle)]}
-    request = Request(
-        settings.specification(cycle.models),
-        settings.rules,
-        settings.anchors,
-        settings.explain,
-        settings.likelihood_ratio,
-    )
-    dataset = partitioned_for(request.spec, dataset, layout, read)
-    references = _references(settings, earlier, dataset)
+    dataset = partitioned_for(settings.specification(cycle.models), dataset, layout, read)
     with terminal.activity("Scanning for DIF"):
-        scan = scan_dataset(dataset, references, request, engine)
-        if settings.drift:
-            folders = {name: _located(cycle, record.dataset) for name, record in earlier.items()}
-            drifts, notes = jobs.drift_since(folders, cycle.cycle, dataset, request, engine)
-            scan = Dif.joined([replace(scan, notes=[*scan.notes, *notes]), *drifts])
-        scan.save(draft / FOLDER)
-        if settings.fit_statistics:
-            jobs.write_fit_statistics(draft / FOLDER, dataset, request, engine)
-        for variable, reference in references.items() if settings.free_misfit else ():
-            folder = draft / FOLDER / "freed" / folder_name(variable)
-            jobs.write_freed(folder, dataset, Groups.of(dataset, variable, reference), request, engine)
-
+        scan = _scan(cycle, settings, dataset, earlier, engine, draft / FOLDER)
     scans = {name: scan if name == cycle.cycle else known[name].scan for name in order}
     figures = summary(scans, cycle.cycle)
     fired = alerts.fired(settings.alerts, figures)
-    known[cycle.cycle] = Record(scan, _folder(dataset), list(map(str, fired)))
+    known[cycle.cycle] = Record(scan, stored_at(dataset), list(map(str, fired)))
     write_csv(history(scans).drop_nulls("status").select(FLAG_COLUMNS), draft / FOLDER / FLAGS)
     page = dif_page(f"{cycle.programme}: DIF monitoring", scans, {name: known[name].alerts for name in order})
     (draft / PAGE).write_text(page, "utf-8")
     is_number = cycle.cycle.isdecimal() and len(cycle.cycle) < 16
     return Monitored(known[cycle.cycle], figures, fired, int(cycle.cycle) if is_number else len(earlier) + 1)
+
+
+def _scan(
+    cycle: Cycle, settings: Monitoring, dataset: Dataset, earlier: dict[str, Record], engine: Engine, folder: Path
+) -> Dif:
+    specification, references = settings.specification(cycle.models), _references(settings, earlier, dataset)
+    request = Request(specification, settings.rules, settings.anchors, settings.explain, settings.likelihood_ratio)
+    scan = scan_dataset(dataset, references, request, engine)
+    if settings.drift:
+        folders = {name: found_again(record.dataset, cycle.dataset_store) for name, record in earlier.items()}
+        drifts, notes = jobs.drift_since(folders, cycle.cycle, dataset, request, engine)
+        scan = Dif.joined([replace(scan, notes=[*scan.notes, *notes]), *drifts])
+    scan.save(folder)
+    if settings.fit_statistics:
+        jobs.write_fit_statistics(folder, dataset, request, engine)
+    if settings.free_misfit:
+        jobs.write_freed(folder, dataset, references, request, engine)
+    return scan
 
 
 def _references(settings: Monitoring, earlier: dict[str, Record], dataset: Dataset) -> dict[str, str | None]:
@@ -108,19 +102,6 @@ def _references(settings: Monitoring, earlier: dict[str, Record], dataset: Datas
         return before[variable] if exists and before[variable] in Groups.of(dataset, variable, None).labels else None
 
     return {variable: settings.references.get(variable) or inherited(variable) for variable in settings.groups}
-
-
-def _folder(dataset: Dataset) -> str:
-    """A stored dataset keeps its partitions one folder down."""
-    partition = dataset.partitions[0]
-    assert isinstance(partition, StoredPartition)
-    return dirname(storage.display(partition.folder))  # noqa: PTH120 (it may be a URI)
-
-
-def _located(cycle: Cycle, recorded: str) -> str:
-    """The store may have moved since, and the record has none of the options that its URI may need."""
-    here = storage.join(cycle.dataset_store, Path(recorded).name)
-    return here if is_dataset(here) else recorded
 
 
 def conclude(cycle: Cycle, run: Run, results: Path, monitored: Monitored) -> None:

@@ -44,8 +44,8 @@ class Posteriors:
         """The shard, its persons' weights, and their posteriors (n_persons, d, size), each of which sums to 1."""
         shard = Shard(**arrays)
         persons = self.tables.open(shard)
-        for node in Nesting(shard, self.tables.values, persons, self.level_rules).nodes():
-            persons.at(node.prior_mean, node.share)
+        for nodes in Nesting(shard, self.tables.values, persons, self.level_rules).stacks():
+            nodes.persons.at(nodes.share)
         weights = shard.weight * shard.unit_weight * self.weight_scale
         return shard, weights, persons.marginals().reshape(len(shard), *self.tables.nodes.shape)
 

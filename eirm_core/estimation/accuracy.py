@@ -125,7 +125,8 @@ class Accuracy:
     def _levels(self, fineness: int) -> tuple[Adaptive, ...]:
         n_effects = self.model.design.persons.n_effects
         most = max(int(MAX_LEVEL_NODES ** (1 / max(sum(n_effects), 1))), 2)
-        size = min((5 if sum(n_effects) <= 2 else 3) + 2 * fineness, most)
+        first = 3 if sum(n_effects) > 2 else 4 if sum(n_effects) == 2 and self.model.n_persons >= MANY_PERSONS else 5
+        size = min(first + 2 * fineness, most)
         return tuple(Adaptive(n, size) for n in n_effects)
 
     def _adaptive(self, fineness: int) -> Adaptive:
@@ -155,7 +156,9 @@ class Accuracy:
         posterior = np.linalg.inv(np.linalg.inv(covariances) + np.diag(information))
         # The bound on the information is generous and persons' errors cancel; the prior's are the same for everyone.
         # Only with many persons would the finer rule notice a grid that is too coarse for the standard errors.
-        slack = 1.35 if self.n_dimensions == 1 and self.model.n_persons >= MANY_PERSONS else 1.2
+        # With schools, a second try would cost more than the nodes saved.
+        is_plain = self.n_dimensions == 1 and not self.model.design.persons.levels
+        slack = 1.35 if is_plain and self.model.n_persons >= MANY_PERSONS else 1.2
         spacing = factor * np.minimum(slack * _resolution(posterior), 0.85 * _resolution(covariances))
         limit = MAX_GRID[self.n_dimensions]
         if ((high - low) / spacing).max() > limit:

@@ -76,7 +76,7 @@ class AdaptivePersons:
         return [self._gradient, *self._blocks, *self._observed]
 
     def score_terms(self, prior_mean: np.ndarray, with_scores: bool) -> Iterator[ScoreTerms]:
-        """The terms are the nodes themselves, for the cells' parameters; the population has only its scores."""
+        """The terms are the nodes themselves, and only the cells' parameters have any."""
         jacobian = self.integrand.jacobian
         assert jacobian is not None
         for batch in self.batches:
@@ -84,7 +84,7 @@ class AdaptivePersons:
             posterior, gradients = self._integrate(batch, nodes)
             positions = [self._positions[padded.number][padded.cell] for padded in batch.kinds]
             n, every = len(batch.persons), np.arange(jacobian.shape[1])
-            of_population = posterior.mean_score[None], posterior.factor_score[None]
+            no_population = 0 * posterior.mean_score[None], 0 * posterior.factor_score[None]
             scores, outer = np.zeros((n, len(every))), np.zeros((n, len(every), nodes.density.shape[1]))
             for own, gradient in zip(positions, gradients, strict=True):
                 scores += (_rows(gradient.reshape(n, -1), own, jacobian.shape[0]) @ jacobian).toarray()
@@ -101,9 +101,9 @@ class AdaptivePersons:
                 if inner.shape[2] > 1 and len(columns):
                     deviations = (by_node - mean[..., None]) * np.sqrt(inner * nodes.density[..., None])[:, None]
                     rows = _term_rows(np.zeros((n, len(columns))), deviations.reshape(n, len(columns), -1))
-                    yield ScoreTerms(batch.persons, columns, rows, 0 * of_population[0], 0 * of_population[1])
+                    yield ScoreTerms(batch.persons, columns, rows, (), *no_population)
             deviations = (outer - outer @ nodes.density[..., None]) * np.sqrt(nodes.density[:, None])
-            yield ScoreTerms(batch.persons, every, _term_rows(scores, deviations), *of_population)
+            yield ScoreTerms(batch.persons, every, _term_rows(scores, deviations), (), *no_population)
 
     def _place(self, batch: Batch, prior_mean: np.ndarray) -> Nodes:
         integrand = self.integrand

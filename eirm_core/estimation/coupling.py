@@ -40,7 +40,7 @@ class SplitNormal:
     def posterior(
         self, log_likelihood: np.ndarray, residual: np.ndarray, mean: np.ndarray, covariance: np.ndarray
     ) -> Posterior:
-        mean_score, factor_score = self.scores(1.0, residual, covariance + residual[:, :, None] * residual[:, None])
+        mean_score, factor_score = self.scores(1.0, residual, covariance + residual[..., None] * residual[..., None, :])
         bend = self.precision - product(self.precision, product(covariance, self.precision))
         return Posterior(log_likelihood, mean, covariance, mean_score, bend, factor_score)
 

@@ -20,6 +20,8 @@ from eirm_core.model.shard import Shard, summing
 
 SMALLEST_BATCH, LARGEST_BATCH = 200, 3056  # no power of two, whose rows would compete for the same cache sets
 
+Weighted = list[tuple[slice, np.ndarray]]
+
 
 @dataclass(frozen=True)
 class ScoreTable:
@@ -64,6 +66,49 @@ class _Given:
         return cells if (by_cell == 1).all() else cells[:0]
 
 
+@dataclass(frozen=True)
+class Expansion:
+    """A batch of persons with their polynomials.
+
+    weighted    : for each dimension the occupied nodes, and the posterior times each polynomial (degree + 1, nodes, n)
+    recurrences : (d, 2, degree + 1, n)
+    """
+
+    batch: slice
+    given: _Given
+    weighted: Weighted
+    recurrences: np.ndarray
+
+    @property
+    def persons(self) -> np.ndarray:
+        return np.arange(self.batch.start, self.batch.stop)
+
+    def cell_terms(
+        self, weighted: Weighted, sd: np.ndarray, with_scores: bool
+    ) -> tuple[np.ndarray, np.ndarray, list[Factored]]:
+        """The cells' fields of `ScoreTerms`. `sd` is theta's own coefficient on the linear polynomial."""
+        table, basis = self.given.table, _basis(len(weighted), len(weighted[0][1]) - 1)
+        common = _common_terms(table, self.given, *weighted[0], sd)
+        scores = _cell_scores(table, self.given, weighted, basis[:1] if common else basis, with_scores)
+        return self.given.columns, scores, common
+
+
+def expand(
+    shard: Shard, table: ScoreTable, grid: np.ndarray, marginals: np.ndarray, degree: int
+) -> Iterator[Expansion]:
+    longest = min(LARGEST_BATCH if table.cells.n_outcomes < 600 else 496, len(shard))
+    counts = np.empty((table.cells.n_outcomes, longest), np.float32)
+    for batch in _batches(shard.booklet, longest):
+        n = batch.stop - batch.start
+        recurrences, weighted = np.empty((len(grid), 2, degree + 1, n)), []
+        for marginal, nodes, recurrence in zip(marginals[:, batch], grid, recurrences, strict=True):
+            occupied = np.flatnonzero(marginal.sum(0) > 1e-11)
+            window = slice(occupied[0], occupied[-1] + 1)
+            weighted.append((window, np.empty((degree + 1, len(nodes[window]), n), np.float32)))
+            kernels.orthonormal(marginal, window.start, nodes[window], weighted[-1][1], recurrence)
+        yield Expansion(batch, _Given(shard, table, batch, counts), weighted, recurrences)
+
+
 def score_terms(
     shard: Shard,
     table: ScoreTable,
@@ -74,29 +119,14 @@ def score_terms(
     marginals: np.ndarray,
     with_scores: bool,
 ) -> Iterator[ScoreTerms]:
-    n_dimensions = len(marginals)
-    degree = _degree(table, posterior)
-    basis = _basis(n_dimensions, degree)
-    quadratic = basis[basis.sum(1) <= 2]
-    counts = np.empty(
-        (table.cells.n_outcomes, min(LARGEST_BATCH if table.cells.n_outcomes < 600 else 496, len(shard))), np.float32
-    )
-    for batch in _batches(shard.booklet, counts.shape[1]):
-        persons = np.arange(batch.start, batch.stop)
-        recurrences, weighted = np.empty((n_dimensions, 2, degree + 1, len(persons))), []
-        for marginal, nodes, recurrence in zip(marginals[:, batch], prior.nodes, recurrences, strict=True):
-            occupied = np.flatnonzero(marginal.sum(0) > 1e-11)
-            window = slice(occupied[0], occupied[-1] + 1)
-            weighted.append((window, np.empty((degree + 1, len(nodes[window]), len(persons)), np.float32)))
-            kernels.orthonormal(marginal, window.start, nodes[window], weighted[-1][1], recurrence)
-        given = _Given(shard, table, batch, counts)
-        common = _common_terms(table, given, weighted[0][0], weighted[0][1], recurrences[0, 1, 1])
-        cell_score = _cell_scores(table, given, weighted, basis[:1] if common else basis, with_scores)
-        residual = posterior.mean[batch] - prior_mean[batch]
-        constant, linear, square = _residual_terms(quadratic, residual, recurrences)
-        population = prior.scores(constant, linear, square, persons)
-        root = _root(prior, persons, factors, recurrences, basis) if n_dimensions > 1 else None
-        yield ScoreTerms(persons, given.columns, cell_score, *population, root, common)
+    degree = degree_for(table, np.diagonal(posterior.covariance, axis1=1, axis2=2))
+    basis = _basis(len(marginals), degree)
+    for part in expand(shard, table, prior.nodes, marginals, degree):
+        cells = part.cell_terms(part.weighted, part.recurrences[0, 1, 1], with_scores)
+        residual = posterior.mean[part.batch] - prior_mean[part.batch]
+        population = prior.scores(*residual_terms(basis[basis.sum(1) <= 2], residual, part.recurrences), part.persons)
+        root = _root(prior, part.persons, factors, part.recurrences, basis) if len(marginals) > 1 else None
+        yield ScoreTerms(part.persons, *cells, *population, root)
 
 
 def _batches(booklet: np.ndarray, longest: int) -> Iterator[slice]:
@@ -108,10 +138,10 @@ def _batches(booklet: np.ndarray, longest: int) -> Iterator[slice]:
         yield slice(start, start := start + size)
 
 
-def _degree(table: ScoreTable, posterior: Posterior) -> int:
+def degree_for(table: ScoreTable, variances: np.ndarray) -> int:
     """The terms fall off with the logits that a posterior spans. For few persons, further ones cost nothing."""
-    span = table.steepest_slope * np.sqrt(np.diagonal(posterior.covariance, axis1=1, axis2=2).mean(0).max())
-    return int(np.clip(np.ceil(1 + 2.4 * span) + (len(posterior.mean) < 2000), 3, 10))
+    span = table.steepest_slope * np.sqrt(variances.mean(0).max())
+    return int(np.clip(np.ceil(1 + 2.4 * span) + (len(variances) < 2000), 3, 10))
 
 
 def _basis(n_dimensions: int, degree: int) -> np.ndarray:
@@ -122,7 +152,7 @@ def _basis(n_dimensions: int, degree: int) -> np.ndarray:
 
 
 def _cell_scores(
-    table: ScoreTable, given: _Given, weighted: list[tuple[slice, np.ndarray]], basis: np.ndarray, with_scores: bool
+    table: ScoreTable, given: _Given, weighted: Weighted, basis: np.ndarray, with_scores: bool
 ) -> np.ndarray:
     scores = np.zeros((len(basis), len(given.columns), given.n_persons), np.float32)
     for d, (window, polynomials) in enumerate(weighted):
@@ -155,7 +185,9 @@ def _common_terms(
     return [(np.hstack([shared, lines]), linear), *((shared, polynomial) for polynomial in polynomials[2:])]
 
 
-def _residual_terms(basis: np.ndarray, residual: np.ndarray, recurrences: np.ndarray) -> tuple[np.ndarray, ...]:
+def residual_terms(
+    basis: np.ndarray, residual: np.ndarray, recurrences: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The coefficients of 1, of e = theta - prior mean, and of e e', on the quadratic part of the basis."""
     n, n_dimensions = residual.shape
     alpha, beta = recurrences[:, 0], recurrences[:, 1]

@@ -134,7 +134,7 @@ class GridPersons:
         self._unweighted: tuple[np.ndarray, ...] | None = None
 
     def log_likelihood(self, prior_mean: np.ndarray) -> np.ndarray:
-        factors, log_scale, moments = self._factors(prior_mean, self._ones)
+        factors, log_scale, moments = self.factors(prior_mean)
         if len(factors) == 1:
             self._unweighted = prior_mean, factors, log_scale, moments
             return log_scale
@@ -143,8 +143,11 @@ class GridPersons:
     def at(self, prior_mean: np.ndarray, weights: np.ndarray | None = None) -> Posterior:
         posterior, _, marginals = self._posterior(prior_mean, self._ones if weights is None else weights)
         if weights is not None:
-            self._expected = marginals if self._expected is None else np.add(marginals, self._expected, out=marginals)
+            self.expect(marginals)
         return posterior
+
+    def expect(self, marginals: np.ndarray) -> None:
+        self._expected = marginals if self._expected is None else np.add(marginals, self._expected, out=marginals)
 
     def marginals(self) -> np.ndarray:
         """(n_persons, d * size): the weighted posteriors that `at` has added up, dimension after dimension."""
@@ -165,11 +168,14 @@ class GridPersons:
     def _ones(self) -> np.ndarray:
         return np.ones(len(self.shard))
 
-    def _factors(self, prior_mean: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def factors(
+        self, prior_mean: np.ndarray, weights: np.ndarray | None = None, floor: float = -32.0
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The dimensions' own factors (d, n_persons, size), the log of their scale, and their moments (d, 2, n)."""
+        weights = self._ones if weights is None else weights
         centres, log_constant = self.prior.centres(prior_mean)
         factors, summaries = kernels.aligned(*self._gathered.shape), np.empty((len(centres), 3, len(self.shard)))
-        floor = -32.0 if len(centres) == 1 else -300.0  # the coupling can raise what one dimension finds unlikely
+        floor = floor if len(centres) == 1 else -300.0  # the coupling can raise what one dimension finds unlikely
         for d, nodes in enumerate(self.tables.nodes):
             precision = self.prior.own_precision
             kernels.posterior(self._gathered[d], nodes, centres[d], precision, weights, floor, factors[d], summaries[d])
@@ -183,11 +189,11 @@ class GridPersons:
                 if weights is not self._ones:
                     marginals *= weights[:, None]
             else:
-                marginals, log_likelihood, moments = self._factors(prior_mean, weights)
+                marginals, log_likelihood, moments = self.factors(prior_mean, weights)
             self._unweighted = (prior_mean, marginals, log_likelihood, moments) if weights is self._ones else None
             factors, mean, covariance = marginals, moments[:, 0].T, moments[0, 1, :, None, None]
         else:
-            factors, log_scale, _ = self._factors(prior_mean, self._ones)
+            factors, log_scale, _ = self.factors(prior_mean)
             marginals, mass, mean, covariance = self.prior.couple(factors)
             log_likelihood = log_scale + np.log(mass)
             marginals *= weights[:, None]

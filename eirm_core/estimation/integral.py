@@ -51,18 +51,25 @@ class ScoreTerms:
 
     columns      : which of the cells' parameters these persons touch
     cell_score   : (k, n_columns, n)
-    mean_score   : (at most k, n, d)
-    factor_score : (at most k, n, d, d)
     common       : further terms beyond `cell_score`
+    mean_score   : (any number of terms, n, d); the first term is not read
+    factor_score : (as many, n, d, d)
+
+    For a stack of several nodes:
+
+    effect_score : (n_regressors, as many, n, d) in the weights of the nodes' regressors
+    by_node      : (terms of the cells, n_nodes, n), the functions' posterior means
     """
 
     persons: np.ndarray
     columns: np.ndarray
     cell_score: np.ndarray
+    common: Sequence[Factored]
     mean_score: np.ndarray
     factor_score: np.ndarray
     root: np.ndarray | None = None
-    common: Sequence[Factored] = ()
+    effect_score: np.ndarray | None = None
+    by_node: np.ndarray | None = None
 
 
 class Persons(Protocol):

@@ -6,8 +6,9 @@ import numpy as np
 from scipy.special import log_softmax
 
 from eirm_core.estimation.integral import Persons
-from eirm_core.estimation.nesting import Nesting, Node, Units, fixed_means
+from eirm_core.estimation.nesting import Nesting, Stacked, Units, fixed_means
 from eirm_core.estimation.rules import Adaptive
+from eirm_core.estimation.stacks import Single
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard
 
@@ -19,16 +20,16 @@ class Mixing(Nesting):
     """
 
     def __init__(self, shard: Shard, values: Values, persons: Persons) -> None:
-        self.shard, self.levels, self.fixed_mean = shard, [], fixed_means(shard, values)
+        self.shard, self.levels, self._only = shard, [], Single(persons, fixed_means(shard, values)[None])
         self.copies = shard.in_partition_order(np.arange(len(shard))).reshape(-1, len(values.class_logits))
         self.prior = np.exp(log_prior := log_softmax(values.class_logits))
-        joint = persons.log_likelihood(self.fixed_mean).take(self.copies.T.copy()) + log_prior[:, None]
+        joint = self._only.log_likelihood()[0].take(self.copies.T.copy()) + log_prior[:, None]
         scaled = np.exp(joint - joint.max(0))
         self._log_likelihood = joint.max(0) + np.log(scaled.sum(0))
         self.probabilities = (scaled / scaled.sum(0)).T
 
-    def nodes(self) -> Iterator[Node]:
-        yield Node(self.fixed_mean, np.empty((len(self.shard), 0)), self.probabilities.ravel()[self.shard.row])
+    def stacks(self) -> Iterator[Stacked]:
+        yield Stacked(self._only, np.empty((0, 1, len(self.shard))), self.probabilities.ravel()[None, self.shard.row])
 
     def log_likelihood(self, unit_weight: np.ndarray) -> float:
         return self._log_likelihood @ self._weights(unit_weight)
@@ -36,8 +37,8 @@ class Mixing(Nesting):
     def class_sizes(self, unit_weight: np.ndarray) -> np.ndarray:
         return self._weights(unit_weight) @ self.probabilities
 
-    def climb(self, pooled: list[np.ndarray], unit_weight: np.ndarray, class_columns: np.ndarray) -> Units:
-        by_class, weights = pooled[0][self.copies.T], self._weights(unit_weight)
+    def climb(self, pooled: np.ndarray, unit_weight: np.ndarray, class_columns: np.ndarray) -> Units:
+        by_class, weights = pooled[self.copies.T, 0], self._weights(unit_weight)
         free = class_columns >= 0
         by_class[..., class_columns[free]] = (np.eye(len(self.prior)) - self.prior)[:, None, free]
         mean = np.einsum("pk,kpc->pc", self.probabilities, by_class)

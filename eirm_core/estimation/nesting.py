@@ -1,7 +1,7 @@
 """Schools, and the classes within them, integrated inside their partition by adaptive Gauss-Hermite rules.
 
 At a node, a school's standardised effects are known, and act as further regressors of its students. So the persons'
-integral is used as it is, once for each node. With no levels there is a single node.
+integral is used as it is, for a stack of nodes at a time. With no levels there is a single node.
 """
 
 from collections.abc import Iterator
@@ -13,17 +13,19 @@ from eirm_core.errors import InputError
 from eirm_core.estimation.coupling import product
 from eirm_core.estimation.integral import Persons
 from eirm_core.estimation.rules import Adaptive
+from eirm_core.estimation.stacks import Single, Stack, stack_size, stacked
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard, summing
 
 MODE_TOLERANCE = 0.02  # in posterior standard deviations; the rule forgives a centre that is slightly off
+ROWS_AT_ONCE = 1000  # of scores, to stay in the cache
 
 
 @dataclass(frozen=True)
-class Node:
-    """`share` (n_persons,) is its posterior probability; `regressors` (n_persons, k) are design times effects."""
+class Stacked:
+    """Some nodes. `share` (k, n) is their posterior probability; `regressors` (r, k, n) are design times effects."""
 
-    prior_mean: np.ndarray
+    persons: Stack
     regressors: np.ndarray
     share: np.ndarray
 
@@ -58,7 +60,7 @@ class Nesting:
     """
 
     def __init__(self, shard: Shard, values: Values, persons: Persons, rules: tuple[Adaptive, ...]) -> None:
-        self.shard, self.rules = shard, rules
+        self.shard, self.persons, self.rules = shard, persons, rules
         self.levels = shard.nested(tuple(rule.n_dimensions for rule in rules))
         if len(values.class_logits):
             raise InputError("This is not available for a mixture, which has EAP scores and class probabilities.")
@@ -74,15 +76,25 @@ class Nesting:
         ]
         self.effects: list[np.ndarray] = []
         self.shares: list[np.ndarray] = []
+        self._last: tuple[range, Stack, np.ndarray] | None = None
         if rules:
-            self._weigh(persons, self._spread(self._modes(persons)))
+            loading = self._loading()
+            log_weights = self._spread(self._modes(loading))
+            self._stacks = self._split(loading)
+            self._weigh(log_weights)
 
-    def nodes(self) -> Iterator[Node]:
+    @property
+    def lowest_unit(self) -> np.ndarray:
+        """Of each person. With no levels, the persons themselves."""
+        return self.levels[-1].of_person if self.levels else np.arange(len(self.shard))
+
+    def stacks(self) -> Iterator[Stacked]:
         if not self.levels:
-            yield Node(self.fixed_mean, np.empty((len(self.shard), 0)), np.ones(len(self.shard)))
-        for number, share in enumerate(self.shares[-1] if self.levels else ()):
-            regressors = self._regressors(number)
-            yield Node(self.fixed_mean + regressors @ self.effect_weights, regressors, share[self.levels[-1].of_person])
+            n = len(self.shard)
+            yield Stacked(Single(self.persons, self.fixed_mean[None]), np.empty((0, 1, n)), np.ones((1, n)))
+            return
+        for numbers in self._stacks:
+            yield Stacked(*self._stack(numbers), self.shares[-1][numbers].take(self.lowest_unit, 1))
 
     def log_likelihood(self, unit_weight: np.ndarray) -> float | None:
         """None if it is simply the sum over persons."""
@@ -94,50 +106,67 @@ class Nesting:
     def class_sizes(self, unit_weight: np.ndarray) -> np.ndarray:
         return np.zeros(0)
 
-    def pooled(self, scores: np.ndarray) -> np.ndarray:
-        """The persons' scores at one node, added up within the lowest units."""
-        if not self.levels:
-            return scores
-        return summing(self.levels[-1].of_person, weights=self.shard.weight) @ scores
+    def unit_sums(self, unit_weight: np.ndarray) -> np.ndarray:
+        """(2, all effects): the weighted number of units, and of the persons whose design for the effect is not 1."""
+        counts = [(unit_weight / np.bincount(level.of_person)[level.of_person]).sum() for level in self.levels]
+        sizes = [level.design.shape[1] for level in self.levels]
+        return np.stack([np.repeat(counts, sizes), (self.shard.level_designs != 1).sum(0)])
 
-    def climb(self, pooled: list[np.ndarray], unit_weight: np.ndarray, class_columns: np.ndarray) -> Units:
-        """From the pooled scores at each node to those of the widest level."""
+    def climb(self, pooled: np.ndarray, unit_weight: np.ndarray, class_columns: np.ndarray) -> Units:
+        """From the scores of the lowest units (n_units, n_nodes, n_columns) to those of the widest level."""
         if not self.levels:
             weights = (self.shard.weight * unit_weight)[:, None]
-            return Units(self.shard.cluster, pooled[0] * weights.astype(pooled[0].dtype), 0.0)
-        scores = np.stack(pooled)
-        hidden = np.zeros((scores.shape[2], scores.shape[2]))
+            return Units(self.shard.cluster, pooled[:, 0] * weights.astype(pooled.dtype), 0.0)
+        hidden = np.zeros((pooled.shape[2],) * 2)
         for depth in reversed(range(len(self.levels))):
-            share = self.shares[depth].reshape(-1, self.rules[depth].n_nodes, scores.shape[1], 1)
-            scores = scores.reshape(*share.shape[:3], -1)
-            mean = (share * scores).sum(1) / (share.sum(1) + 1e-300)
-            weight = np.zeros(share.shape[2])
+            weight = np.zeros(len(pooled))
             weight[self.levels[depth].of_person] = unit_weight
-            deviations = (np.sqrt(share * weight[:, None]) * (scores - mean[:, None])).reshape(-1, len(hidden))
-            hidden += deviations.T @ deviations
-            scores = np.stack([self.adders[depth - 1] @ part for part in mean]) if depth else mean
+            share = self.shares[depth].T.reshape(len(pooled), -1, self.rules[depth].n_nodes)
+            mean, spread = _over_last_nodes(pooled, share, weight)
+            hidden += spread
+            pooled = (
+                (self.adders[depth - 1] @ mean.reshape(len(mean), -1)).reshape(-1, *mean.shape[1:]) if depth else mean
+            )
         member = np.unique(self.levels[0].of_person, return_index=True)[1]
-        return Units(self.shard.cluster[member], scores[0] * unit_weight[member, None], hidden)
+        return Units(self.shard.cluster[member], pooled[:, 0] * unit_weight[member, None], hidden)
 
-    def _regressors(self, node: int) -> np.ndarray:
-        n_nodes = len(self.effects[-1])
-        return self._crossed([effects[node * len(effects) // n_nodes] for effects in self.effects])
+    def _split(self, loading: np.ndarray) -> list[range]:
+        ranges = [np.ptp(z, axis=0)[level.of_person] for level, z in zip(self.levels, self.effects, strict=True)]
+        size = stack_size(self.persons, np.einsum("ne,ned->nd", np.hstack(ranges), np.abs(loading)))
+        numbers = range(len(self.effects[-1]))
+        return [numbers[start : start + size] for start in numbers[::size]]
 
-    def _crossed(self, effects: list[np.ndarray]) -> np.ndarray:
+    def _stack(self, numbers: range) -> tuple[Stack, np.ndarray]:
+        """The last one is kept, as it is often the only one."""
+        if self._last is None or self._last[0] != numbers:
+            paths = [z[np.array(numbers) * len(z) // len(self.effects[-1])] for z in self.effects]
+            regressors = self._regressors(paths)
+            self._last = numbers, stacked(self.persons, self._prior_means(regressors)), regressors
+        return self._last[1:]
+
+    def _regressors(self, effects: list[np.ndarray]) -> np.ndarray:
+        """(r, k, n) from each level's effects (k, n_units, n_effects)."""
         pairs = zip(self.levels, effects, strict=True)
-        return np.hstack(
-            [(level.design[:, :, None] * z[level.of_person, None]).reshape(len(self.shard), -1) for level, z in pairs]
-        )
+        parts = [level.design.T[:, None, None] * np.moveaxis(z, 2, 0).take(level.of_person, 2) for level, z in pairs]
+        return np.concatenate([part.reshape(-1, *part.shape[2:]) for part in parts])
 
-    def _modes(self, persons: Persons) -> list[_Conditional]:
-        """Newton's method on all effects at once. The nesting makes each step one sweep up and one down."""
+    def _prior_means(self, regressors: np.ndarray) -> np.ndarray:
+        return self.fixed_mean + np.tensordot(regressors, self.effect_weights, (0, 0))
+
+    def _loading(self) -> np.ndarray:
+        """(n, all effects, d): what each standardised effect adds to the prior mean."""
         sizes = [rule.n_dimensions for rule in self.rules]
         blocks = np.split(self.effect_weights, np.cumsum(np.square(sizes))[:-1])
         pairs = zip(self.levels, sizes, blocks, strict=True)
-        loading = np.hstack([np.tensordot(level.design, block.reshape(n, n, -1), 1) for level, n, block in pairs])
-        modes = [np.zeros((len(parent), n)) for parent, n in zip(self.parents, sizes, strict=True)]
+        return np.hstack([np.tensordot(level.design, block.reshape(n, n, -1), 1) for level, n, block in pairs])
+
+    def _modes(self, loading: np.ndarray) -> list[_Conditional]:
+        """Newton's method on all effects at once. The nesting makes each step one sweep up and one down."""
+        modes = [
+            np.zeros((len(parent), rule.n_dimensions)) for parent, rule in zip(self.parents, self.rules, strict=True)
+        ]
         for iteration in range(40):
-            posterior = persons.at(self.fixed_mean + self._crossed(modes) @ self.effect_weights)
+            posterior = self.persons.at(self._prior_means(self._regressors([mode[None] for mode in modes]))[0])
             weighted = loading * self.shard.weight[:, None, None]
             gradient = product(weighted, posterior.mean_score[..., None])
             steps = self._eliminate(modes, gradient, product(product(weighted, posterior.mean_bend), loading.mT))
@@ -183,11 +212,9 @@ class Nesting:
             above = np.concatenate([above, departure], 2)
         return log_weights
 
-    def _weigh(self, persons: Persons, log_weights: list[np.ndarray]) -> None:
-        means = (
-            self.fixed_mean + self._regressors(node) @ self.effect_weights for node in range(len(self.effects[-1]))
-        )
-        log_likelihood = np.stack([persons.log_likelihood(mean) for mean in means]) * self.shard.weight
+    def _weigh(self, log_weights: list[np.ndarray]) -> None:
+        parts = [self._stack(numbers)[0].log_likelihood() for numbers in self._stacks]
+        log_likelihood = np.concatenate(parts) * self.shard.weight
         conditionals = []
         for rule, adder, log_weight in reversed(list(zip(self.rules, self.adders, log_weights, strict=True))):
             joint = ((adder @ log_likelihood.T).T + log_weight).reshape(-1, rule.n_nodes, adder.shape[0])
@@ -198,3 +225,22 @@ class Nesting:
         for conditional, parent in zip(reversed(conditionals), self.parents, strict=True):
             share = (share[:, None, parent] * conditional).reshape(-1, len(parent))
             self.shares.append(share)
+
+
+def _over_last_nodes(scores: np.ndarray, share: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For shares (n_units, n_paths, n): the scores' mean on each path, and the weighted sum of their covariances.
+
+    The scores are used up.
+    """
+    scores = scores.reshape(*share.shape, -1)
+    averaging = (share / (share.sum(2, keepdims=True) + 1e-300)).astype(scores.dtype)
+    roots = np.sqrt(share * weight[:, None, None]).astype(scores.dtype)
+    means, spread = (averaging[:, :, None] @ scores)[:, :, 0], np.zeros((scores.shape[3],) * 2)
+    size = max(ROWS_AT_ONCE // share[0].size, 1)
+    for start in range(0, len(scores), size):
+        deviations = scores[units := slice(start, start + size)]
+        deviations -= means[units, :, None]
+        deviations *= roots[units, ..., None]
+        deviations = deviations.reshape(-1, len(spread))
+        spread += deviations.T @ deviations
+    return means, spread

@@ -99,7 +99,10 @@ class Objective:
             return assembled([*of_cells, *of_population, penalty_curvature], values.size)
 
         moves = self.model.parameters.gauge(values, shear=not isinstance(integrand, Tables))
-        point = replace(point, curvature=_expanded(complete(False), jacobian, moves))
+        of_levels = list(population.level_moves(values, self.model.design.persons.n_effects))
+        costs = np.r_[np.zeros(moves.shape[1]), [cost for _, cost in of_levels]]
+        moves = np.column_stack([moves, *(move.flat() for move, _ in of_levels)])
+        point = replace(point, curvature=_expanded(complete(False), jacobian, moves, costs))
         if columns is None:
             return point
 
@@ -159,15 +162,18 @@ def _kept_from_zero(values: Values, information: np.ndarray) -> np.ndarray:
     return np.linalg.cholesky(values.covariances + np.diag(np.minimum(0.2 / information, 1e3))) * signs[:, None]
 
 
-def _expanded(complete: sparse.csr_array, jacobian: sparse.csr_array, moves: np.ndarray) -> np.ndarray:
+def _expanded(
+    complete: sparse.csr_array, jacobian: sparse.csr_array, moves: np.ndarray, costs: np.ndarray
+) -> np.ndarray:
     """Parameter expansion for any map: let each step take the moves that change no probability, wherever they help.
 
     This is the Schur complement over those moves. With anchors or priors they help less, and are taken less.
+    `costs` are the moves' curvatures in the parameters that the expansion adds.
     """
     pushed = complete @ moves
     mixed = jacobian.T @ pushed
     curvature = (jacobian.T @ complete @ jacobian).toarray() - mixed @ np.linalg.pinv(
-        moves.T @ pushed, hermitian=True
+        moves.T @ pushed + np.diag(costs), hermitian=True
     ) @ mixed.T
     diagonal = np.diag(curvature)
     return curvature + np.diag(np.where(diagonal > 0, 1e-12 * diagonal, 1.0))

@@ -1,11 +1,13 @@
 """The normal population's share of the gradient and of the complete-data curvature."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import null_space
 
 from eirm_core.estimation.integral import Posterior
-from eirm_core.estimation.nesting import Node
+from eirm_core.estimation.nesting import Stacked
 from eirm_core.model.parameters import Entries, Values
 from eirm_core.model.shard import Shard, summing
 
@@ -17,12 +19,16 @@ class PopulationTally:
         self.shard, self.n_strata = shard, len(values.means)
         self._sums: list[np.ndarray] = []
 
-    def add(self, node: Node, posterior: Posterior, weights: np.ndarray) -> None:
-        varying = np.column_stack([node.regressors, np.ones(len(weights))])
-        right = np.hstack([varying, posterior.mean_score])
+    def add(self, nodes: Stacked, posterior: Posterior, weights: np.ndarray) -> None:
+        weighted = np.concatenate([nodes.regressors * weights, weights[None]])
         parts = [
-            (varying * weights[:, None])[:, :, None] * right[:, None],
-            posterior.factor_score * weights[:, None, None],
+            np.einsum("akn,bkn->abn", weighted, nodes.regressors),
+            weighted.sum(1)[:, None],
+            np.einsum("akn,knd->adn", weighted, posterior.mean_score),
+        ]
+        parts = [
+            np.concatenate(parts, 1).transpose(2, 0, 1),
+            np.einsum("kn,knde->nde", weights, posterior.factor_score),
         ]
         self._sums = [a + b for a, b in zip(parts, self._sums, strict=True)] if self._sums else parts
 
@@ -61,12 +67,14 @@ class PopulationSums:
     cross        : (n_strata, n_regressors + 1, 1 + d) weighted sums of (regressors, 1) times (1, the mean's score)
     factor_score : (n_strata, d, d)
     gram         : the regressors' weighted products, each times its stratum's precision
+    units        : as from `Nesting.unit_sums`
     """
 
     cross: np.ndarray
     factor_score: np.ndarray
     gram: np.ndarray
     class_sizes: np.ndarray
+    units: np.ndarray
 
     @property
     def sizes(self) -> np.ndarray:
@@ -77,6 +85,23 @@ class PopulationSums:
         return Values(
             of_coefficients, self.cross[:, :-1, 1:].sum(0), self.cross[:, -1, 1:], self.factor_score, of_classes
         )
+
+    def level_moves(self, values: Values, n_effects: tuple[int, ...]) -> Iterator[tuple[Values, float]]:
+        """Shifts and stretches of a level's standardised effects, as changes of the values, with the curvature of
+        the effects' own density along each."""
+        row, effect = len(values.regression) - sum(n * n for n in n_effects), 0
+        for n in n_effects:
+            rows, (n_units, *_), varies = slice(row, row + n * n), *self.units[:, effect : effect + n]
+            weights = values.regression[rows].reshape(n, n, -1)
+            for shift in null_space(weights[varies > 0].mT.reshape(-1, n)).T:
+                move = values.filled(np.zeros(values.size))
+                move.means[:] = shift @ weights.sum(0)
+                yield move, n_units
+            for source, target in zip(*np.tril_indices(n), strict=True):
+                move = values.filled(np.zeros(values.size))
+                move.regression[rows][target::n] = weights[:, source]
+                yield move, n_units * (1 + (source == target))
+            row, effect = rows.stop, effect + n
 
     def curvature(self, factors: np.ndarray, shares: np.ndarray, at: Values, observed: bool) -> list[Entries]:
         """The negative Hessian of -log|F| - |z|^2 / 2, with z = F^-1 (theta - mean). In expectation, scores are 0."""

@@ -93,11 +93,11 @@ def _of_persons(
     shard = Shard(**arrays)
     persons = integrand.open(shard)
     first, second = np.zeros((len(shard), values.n_dimensions)), np.zeros((len(shard), *values.factors.shape[1:]))
-    for node in above_persons(shard, values, persons, rules).nodes():
-        posterior = persons.at(node.prior_mean)
-        mean = posterior.mean - residual * node.prior_mean
-        first += node.share[:, None] * mean
-        second += node.share[:, None, None] * (posterior.covariance + mean[:, :, None] * mean[:, None])
+    for nodes in above_persons(shard, values, persons, rules).stacks():
+        posterior = nodes.persons.at()
+        mean = posterior.mean - residual * nodes.persons.prior_mean
+        first += np.einsum("kn,knd->nd", nodes.share, mean)
+        second += np.einsum("kn,knde->nde", nodes.share, posterior.covariance + mean[..., None] * mean[..., None, :])
     n_copies = len(values.class_logits) or 1
     first, second, n_codes = (
         shard.in_partition_order(part).reshape(-1, n_copies, *part.shape[1:]).sum(1)

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from eirm_core.estimation.integral import Factored, Persons, ScoreTerms
-from eirm_core.estimation.nesting import Nesting, Node
+from eirm_core.estimation.integral import Factored, Posterior, ScoreTerms
+from eirm_core.estimation.nesting import Nesting, Stacked
+from eirm_core.kernels.tilt import pool
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard, summing
+
+PERSONS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Columns:
     of_value        : the latter's columns, or -1
     jacobian        : of the columns in the parameters
     of_coefficients : the Jacobian of the flat coefficients in the first columns
-    precise         : multiply in double precision, as columns that a formula makes may be nearly collinear
+    precise         : multiply in double precision, as a formula's continuous columns may be nearly collinear
     """
 
     of_value: Values
@@ -36,9 +39,10 @@ class Columns:
         column = np.full(positions.size, -1)
         column[active] = len(own) + np.arange(len(active))
         rows = sparse.vstack([sparse.eye_array(jacobian.shape[1], format="csr")[own], jacobian[active]], format="csr")
-        return cls(
-            positions.filled(column), rows, jacobian[:n_coefficients][:, own], model.design.spec.formula is not None
-        )
+        of_coefficients = jacobian[:n_coefficients][:, own]
+        measured = model.design.persons.n_given or positions.coefficients.shape[1] > 1
+        precise = bool(model.design.spec.formula and (measured or not np.isin(of_coefficients.data, (-1, 1)).all()))
+        return cls(positions.filled(column), rows, of_coefficients, precise)
 
     @property
     def count(self) -> int:
@@ -59,37 +63,64 @@ class ScoreSpread:
         self.hidden = np.zeros((columns.count, columns.count))
         self.dtype = np.float64 if columns.precise else np.float32
         self.last_terms = np.zeros((2, columns.count))
-        self.scores: list[np.ndarray] = []
+        self.pooled: list[np.ndarray] = []
+        self._unit = nesting.lowest_unit.astype(np.int64)
+        self._own_weight = shard.weight if nesting.levels else np.ones(len(shard))
         self._pending: tuple[np.ndarray, np.ndarray] = (np.zeros(0, int), np.zeros((0, 0)))
 
-    def add(self, persons: Persons, node: Node) -> None:
-        shard = self.shard
-        roots = np.sqrt(shard.weight * self.unit_weight * node.share).astype(self.dtype)
-        scores = np.zeros((len(shard), self.columns.count), self.dtype) if self.keeps_scores else None
-        for terms in persons.score_terms(node.prior_mean, self.keeps_scores):
-            columns, rows, of_population = self._rows(terms, node)
-            if scores is not None:  # the last terms for these persons hold their scores
-                scores[np.ix_(terms.persons, columns)] = rows[0].T
-            rows[1:] *= roots[terms.persons]
+    def add_terms(self, nodes: Stacked) -> None:
+        """The variance within these nodes, and the cells' scores at each."""
+        roots = np.sqrt(self.shard.weight * self.unit_weight * nodes.share.sum(0)).astype(self.dtype)
+        if self.keeps_scores:
+            self.pooled.append(np.zeros((self._unit.max() + 1, len(nodes.share), self.columns.count), self.dtype))
+        for terms in nodes.persons.score_terms(nodes.share, nodes.regressors, self.keeps_scores):
+            columns, rows, of_population = self._rows(terms, nodes)
+            if self.keeps_scores and len(terms.columns):
+                self._pool_cells(terms, rows[:, : len(terms.columns)])
+            own_roots, n_terms = roots[terms.persons], len(rows) + len(terms.common)
+            rows[1:] *= own_roots
             blocks = [row @ row.T for row in rows[1:]]
-            for term, own in zip(terms.common, of_population[len(rows) :], strict=True):
-                blocks.append(self._common_block(term, own, roots[terms.persons]))
-            self._add_hidden(columns, sum(blocks, np.zeros((len(columns),) * 2, self.dtype)))
+            for term, own in zip(terms.common, of_population[len(rows) :], strict=False):
+                blocks.append(self._common_block(term, own, own_roots))
+            total = sum(blocks, np.zeros((len(columns),) * 2, self.dtype))
+            for row in of_population[n_terms:] * own_roots:
+                total[len(terms.columns) :, len(terms.columns) :] += row @ row.T
+            self._add_hidden(columns, total)
             if len(terms.mean_score) > 1:  # an expansion, rather than the nodes themselves
-                last = [np.diag(block) for block in blocks[-2 * node.prior_mean.shape[1] :]]
+                last = [np.diag(block) for block in blocks[-2 * terms.mean_score.shape[2] :]]
                 self.last_terms[:, columns] += np.reshape(last, (2, len(last) // 2, len(columns))).sum(1)
-        if scores is not None:
-            self.scores.append(self.nesting.pooled(scores))
+
+    def add_population(self, nodes: Stacked, posterior: Posterior) -> None:
+        """The population's scores at the nodes whose terms were added last."""
+        for start in range(0, len(self.shard) * self.keeps_scores, PERSONS_AT_ONCE):
+            persons = np.arange(len(self.shard))[own := slice(start, start + PERSONS_AT_ONCE)]
+            mean_score = posterior.mean_score[:, own]
+            effect_score = nodes.regressors[:, :, own, None] * mean_score
+            columns, rows = self._population_rows(persons, mean_score, posterior.factor_score[:, own], effect_score)
+            units, unit = np.unique(self._unit[own], return_inverse=True)
+            by_unit = summing(unit, weights=self._own_weight[own]) @ rows.transpose(2, 0, 1).reshape(len(persons), -1)
+            self.pooled[-1][units[:, None], :, columns] += by_unit.reshape(len(units), len(rows), len(columns)).mT
 
     def sums(self) -> list[np.ndarray]:
         """The hidden information, the outer products of the clusters' scores, and what the expansion's last two
         degrees gave to the diagonal."""
         self._add_hidden(np.zeros(0, int), np.zeros((0, 0)))
-        if not self.scores:
+        if not self.pooled:
             return [self.hidden, np.zeros(0), self.last_terms]
-        units = self.nesting.climb(self.scores, self.unit_weight, self.columns.of_value.class_logits)
+        pooled = np.concatenate(self.pooled, 1) if len(self.pooled) > 1 else self.pooled[0]
+        units = self.nesting.climb(pooled, self.unit_weight, self.columns.of_value.class_logits)
         by_cluster = summing(units.cluster) @ units.scores if self.sandwich else np.zeros((0, 0))
         return [self.hidden + units.hidden, by_cluster.T @ by_cluster, self.last_terms]
+
+    def _pool_cells(self, terms: ScoreTerms, rows: np.ndarray) -> None:
+        if terms.by_node is None:
+            rows, by_node = rows[:1], np.ones((1, 1, len(terms.persons)))
+        else:
+            rows = np.concatenate([rows, *((table.astype(own.dtype) @ own)[None] for table, own in terms.common)])
+            by_node = terms.by_node
+        by_node = np.ascontiguousarray((by_node * self._own_weight[terms.persons]).T, self.dtype)
+        rows = np.ascontiguousarray(rows.transpose(2, 0, 1))
+        pool(rows, by_node, self._unit[terms.persons], terms.columns.astype(np.int64), self.pooled[-1])
 
     def _common_block(self, term: Factored, of_population: np.ndarray, roots: np.ndarray) -> np.ndarray:
         """The outer product is taken on the few rows, and only then spread over the many columns."""
@@ -108,33 +139,41 @@ class ScoreSpread:
             self.hidden[np.ix_(waiting, waiting)] += total
             self._pending = columns, block.astype(float)
 
-    def _rows(self, terms: ScoreTerms, node: Node) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _rows(self, terms: ScoreTerms, nodes: Stacked) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Columns, and rows (k, n_columns, n): the scores, then parts whose outer products sum to their variance.
 
-        Last come the population's rows alone, for the common terms too.
+        Last come the population's rows alone, for the terms beyond those too.
         """
-        at, persons = self.columns.of_value, terms.persons
-        pieces = []
-        if (at.regression >= 0).any():
-            regressors = np.hstack([self.shard.regressors[persons], node.regressors[persons]])
-            k, d = np.nonzero((at.regression >= 0) & np.reshape(regressors.any(0), (-1, 1)))
-            pieces.append((at.regression[k, d], regressors.T[k] * terms.mean_score.mT[:, d]))
+        effect_score = terms.effect_score
+        if effect_score is None:
+            effect_score = nodes.regressors[:, :, terms.persons, None] * terms.mean_score
+        own, found = self._population_rows(terms.persons, terms.mean_score, terms.factor_score, effect_score)
+        rows = terms.cell_score.astype(self.dtype, copy=False)
+        population = np.zeros((max(len(rows) + len(terms.common), len(found)), *found.shape[1:]), self.dtype)
+        if population.size:
+            population[: len(found)] = found
+            rows = np.concatenate([rows, population[: len(rows)]], 1)
+        if terms.root is not None:
+            mixed = terms.root.mT.astype(self.dtype) @ np.ascontiguousarray(rows.transpose(2, 0, 1))
+            rows = np.ascontiguousarray(mixed.transpose(1, 2, 0))
+        return np.concatenate([terms.columns, own]), rows, population
+
+    def _population_rows(
+        self, persons: np.ndarray, mean_score: np.ndarray, factor_score: np.ndarray, effect_score: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The population's columns that these persons touch, and the scores in them (k, n_columns, n)."""
+        at, fixed = self.columns.of_value, self.shard.regressors[persons]
+        of_fixed, of_effects = np.split(at.regression, [fixed.shape[1]])
+        k, d = np.nonzero((of_fixed >= 0) & np.reshape(fixed.any(0), (-1, 1)))
+        pieces = [(of_fixed[k, d], fixed.T[k] * mean_score.mT[:, d])]
+        k, d = np.nonzero(of_effects >= 0)
+        pieces.append((of_effects[k, d], effect_score[k, :, :, d].swapaxes(0, 1)))
         strata = np.unique(self.shard.stratum[persons])
         member = self.shard.stratum[persons] == strata[:, None]
-        for positions, score in ((at.means, terms.mean_score), (at.factors, terms.factor_score)):
+        for positions, score in ((at.means, mean_score), (at.factors, factor_score)):
             positions = positions[strata].reshape(len(strata), -1)
             stratum, entry = np.nonzero(positions >= 0)
             pieces.append(
                 (positions[stratum, entry], member[stratum] * score.reshape(*score.shape[:2], -1).mT[:, entry])
             )
-        columns = np.concatenate([terms.columns, *(columns for columns, _ in pieces)])
-        rows = terms.cell_score.astype(self.dtype, copy=False)
-        n_terms = len(rows) + len(terms.common)
-        population = np.zeros((n_terms, len(columns) - len(terms.columns), len(persons)), self.dtype)
-        if population.size:
-            population[: len(terms.mean_score)] = np.concatenate([part for _, part in pieces], 1)
-            rows = np.concatenate([rows, population[: len(rows)]], 1)
-        if terms.root is not None:
-            mixed = terms.root.mT.astype(self.dtype) @ np.ascontiguousarray(rows.transpose(2, 0, 1))
-            rows = np.ascontiguousarray(mixed.transpose(1, 2, 0))
-        return columns, rows, population
+        return np.concatenate([columns for columns, _ in pieces]), np.concatenate([rows for _, rows in pieces], 1)

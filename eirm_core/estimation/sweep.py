@@ -55,20 +55,24 @@ class Sweep:
         population = PopulationTally(shard, self.values)
         spread = ScoreSpread(shard, nesting, self.columns, unit_weight, self.sandwich) if self.columns else None
         log_likelihood, reach = nesting.log_likelihood(unit_weight), np.zeros((2, self.values.n_dimensions))
-        for node in nesting.nodes():
+        for nodes in nesting.stacks():
             if self.values.regression.size:
-                departure = node.prior_mean - self.values.means[shard.stratum]
-                reach = np.maximum(reach, [-departure.min(0), departure.max(0)])
+                departure = nodes.persons.prior_mean - self.values.means[shard.stratum]
+                reach = np.maximum(reach, [-departure.min((0, 1)), departure.max((0, 1))])
             if spread:
-                spread.add(persons, node)
+                spread.add_terms(nodes)
             if self.need > Need.VALUE:
-                posterior = persons.at(node.prior_mean, weights * node.share)
-                population.add(node, posterior, weights * node.share)
+                posterior = nodes.persons.at(shares := weights * nodes.share)
+                population.add(nodes, posterior, shares)
+                if spread:
+                    spread.add_population(nodes, posterior)
         if log_likelihood is None:  # there was one node, and the persons are the units
-            log_likelihood = weights @ (
-                posterior.log_likelihood if self.need else persons.log_likelihood(node.prior_mean)
-            )
+            log_likelihood = weights @ (posterior.log_likelihood if self.need else nodes.persons.log_likelihood())[0]
         if self.need == Need.VALUE:
             return Sums(log_likelihood, reach)
-        of_population = [*population.sums(self.precisions), nesting.class_sizes(unit_weight)]
+        of_population = [
+            *population.sums(self.precisions),
+            nesting.class_sizes(unit_weight),
+            nesting.unit_sums(unit_weight),
+        ]
         return Sums(log_likelihood, reach, persons.cell_sums(), of_population, spread.sums() if spread else [])

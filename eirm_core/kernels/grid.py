@@ -1,6 +1,6 @@
 """The hot path. A person is a short list of table rows, and every inner loop runs over a contiguous node axis.
 
-All kernels of the grid stay in this one file: numba does not refresh a cached caller when its callee changes.
+Kernels call only those of their own file: numba does not refresh a cached caller when its callee changes.
 """
 
 import math
@@ -10,6 +10,7 @@ from numba import njit
 
 # Reassociation lets the compiler vectorise sums; NaN and infinity keep their meaning.
 kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "arcp", "nsz"}, error_model="numpy")
+NEGLIGIBLE = 1e-18  # a share of the posterior; subnormal floats would slow the products
 
 
 @kernel
@@ -176,7 +177,7 @@ def orthonormal(density: np.ndarray, first: int, nodes: np.ndarray, out: np.ndar
     for column in range(n):
         for node in range(n_nodes):
             value = density[column, first + node]
-            mass[node, column] = value if value > 1e-18 else 0.0  # subnormal floats would slow the products
+            mass[node, column] = value if value > NEGLIGIBLE else 0.0
     for term in range(n_terms):
         alpha, beta = recurrence[0, term], recurrence[1, term]
         alpha[:] = 0.0

@@ -1,4 +1,4 @@
-"""A cycle's configuration. `docs/cycles.md` describes each setting."""
+"""A cycle's configuration. `docs/configuration.md` lists each setting."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields, replace

@@ -52,6 +52,12 @@ def test_from_raw_answers_to_the_dashboard(tmp_path, monkeypatch):
     results = Path(re.search("The results are in `(.*)`", PAGE)[1])
     files = re.findall(r"^\| `(.*\.\w+)` \|", PAGE, re.MULTILINE)
     assert files and all((results / file).is_file() for file in files)
+    listed = set(re.findall(r"`([\w.-]+)/?`", (ROOT / "docs" / "outputs.md").read_text("utf-8")))
+    written = [file for file in results.rglob("*") if file.is_file()]
+    assert not [
+        file for file in written if not {file.name, *({file.parent.name} & {"tables", "bank", "students"})} & listed
+    ]
+    assert {entry.name for entry in Path("eirm-work").iterdir()} <= listed
     assert shown == (results / "dif-dashboard.html").read_text("utf-8")
     assert load_fit("first").items.filter(pl.col("a") < 0)["item"].to_list() == ["M04"]
     sport = pl.read_csv("key.csv").filter(context="sport")["item"].to_list()

@@ -1,4 +1,4 @@
-"""The `publication` section of a cycle. `docs/publishing.md` describes each setting."""
+"""The `publication` section of a cycle. `docs/configuration.md` lists each setting."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""The `dif` section of a cycle's configuration. `docs/dif.md` describes each setting."""
+"""The `dif` section of a cycle's configuration. `docs/configuration.md` lists each setting."""
 
 import os
 from collections.abc import Sequence

@@ -6,15 +6,21 @@ nearly quadratic and the determinant's dependence on H nearly linear, and that s
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import cholesky
 
+from eirm_core.estimation.curvature import Curvature, damped_solver
 from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective, Point
-from eirm_core.estimation.optimiser import GAP, Optimiser, Optimum, shortened, solver
+from eirm_core.estimation.optimiser import GAP, Optimiser, Optimum, shortened
+from eirm_core.estimation.runaway import runs_away
+from eirm_core.model.covariance import NONE
+from eirm_core.model.linear_algebra import inverse_from
 from eirm_core.model.model import Model
+from eirm_core.model.parameters import assembled
 
 PROBE_STEP = 0.05  # in posterior standard deviations
 MAX_ROUNDS = 40
@@ -29,6 +35,15 @@ class SharedPosterior:
     gain: np.ndarray
 
 
+class Quadratic(NamedTuple):
+    """level + slope @ step - step @ bend @ step / 2 for a step in the rest; and the effects' posterior covariance."""
+
+    level: float
+    slope: np.ndarray
+    bend: np.ndarray
+    covariance: np.ndarray
+
+
 class Shared:
     """Splits the parameters into the effects, the parameters of their covariance, and the rest."""
 
@@ -40,23 +55,35 @@ class Shared:
         self.scale = np.concatenate(
             [np.full(len(b.parameters), np.abs(model.start[b.parameters]).max(initial=0)) for _, b in self.blocks]
         )
-        self._rows = np.concatenate([np.repeat(effects.index, effects.index.shape[1]) for effects, _ in self.blocks])
-        self._columns = np.concatenate(
-            [np.tile(effects.index, effects.index.shape[1]).ravel() for effects, _ in self.blocks]
-        )
-        place = np.zeros(len(model.parameters), int)
-        place[self.effects] = np.arange(len(self.effects))
-        self._rows, self._columns = place[self._rows], place[self._columns]
+        self._size = len(model.parameters)
+        starts = np.cumsum([0, *(effects.index.size for effects, _ in self.blocks)])
+        self._places = [
+            start + np.arange(effects.index.size).reshape(effects.index.shape)
+            for start, (effects, _) in zip(starts, self.blocks, strict=False)
+        ]
 
-    def factor(self, x: np.ndarray) -> sparse.csr_array:
-        numbers = np.concatenate(
-            [np.tile(block.factor(x).ravel(), len(effects.index)) for effects, block in self.blocks]
-        )
-        return sparse.csr_array((numbers, (self._rows, self._columns)))
+    def factor(self, spread: np.ndarray) -> sparse.csr_array:
+        """Of the covariance of all the effects."""
+        x = np.zeros(self._size)
+        x[self.spread] = spread
+        pairs = zip(self._places, self.blocks, strict=True)
+        entries = [(at[:, :, None], at[:, None], block.factor(x)) for at, (_, block) in pairs]
+        factor = assembled(entries, len(self.effects))
+        factor.eliminate_zeros()
+        return factor
+
+    def in_spread(self, gradient: np.ndarray, spread: np.ndarray) -> np.ndarray:
+        """From a gradient in the covariance of all the effects to that in its parameters."""
+        x, slope = np.zeros((2, self._size))
+        x[self.spread] = spread
+        for at, (_, block) in zip(self._places, self.blocks, strict=True):
+            own, free = gradient[at[:, :, None], at[:, None]].sum(0), block.index != NONE
+            slope[block.index[free]] = ((own + own.T) @ block.factor(x))[free]
+        return slope[self.spread]
 
 
 class Surrogate:
-    """The objective near `point`, for any covariance: level + slope @ step - step @ bend @ step / 2 in the rest."""
+    """The objective near `point`, as a quadratic in the rest for any covariance of the effects."""
 
     def __init__(self, shared: Shared, point: Point, tilt: np.ndarray | None = None) -> None:
         """`tilt` is the gradient of half the log-determinant through H."""
@@ -64,7 +91,7 @@ class Surrogate:
         b, rest = shared.effects, shared.rest
         self.own, self.mixed = point.information[np.ix_(b, b)], point.information[np.ix_(b, rest)]
         self.pull = point.gradient[b] + self.own @ point.x[b]
-        self.damping = point.curvature[np.ix_(rest, rest)]
+        self.damping = Curvature.of(point.curvature).among(rest).dense()
 
     def value(self) -> float:
         """The Laplace objective at the point, with the effects moved to their mode."""
@@ -76,72 +103,78 @@ class Surrogate:
         to_zero = -point.x[b] @ (point.gradient[b] + self.pull) / 2
         return point.value + to_zero + (self.pull @ covariance @ self.pull - log_determinant) / 2
 
-    def at(self, spread: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def at(self, spread: np.ndarray) -> Quadratic:
         b, rest, point = self.shared.effects, self.shared.rest, self.point
         covariance, log_determinant = self.posterior(spread)
         mode = covariance @ self.pull
         level = (self.pull / 2 - self.tilt[b]) @ mode - log_determinant / 2
         slope = point.gradient[rest] - self.tilt[rest] + (point.x[b] - mode + covariance @ self.tilt[b]) @ self.mixed
-        return level, slope, point.information[np.ix_(rest, rest)] - self.mixed.T @ covariance @ self.mixed
+        bend = point.information[np.ix_(rest, rest)] - self.mixed.T @ covariance @ self.mixed
+        return Quadratic(level, slope, bend, covariance)
 
     def posterior(self, spread: np.ndarray) -> tuple[np.ndarray, float]:
-        x = self.point.x.copy()
-        x[self.shared.spread] = spread
-        factor = self.shared.factor(x)
-        root = cho_factor(np.eye(len(self.own)) + factor.T @ self.own @ factor, check_finite=False)
-        return factor @ cho_solve(root, factor.T.toarray(), check_finite=False), 2 * np.log(np.diag(root[0])).sum()
+        """The covariance of the effects given the rest, and log|I + G H|."""
+        factor = self.shared.factor(spread)
+        root = cholesky(np.eye(len(self.own)) + factor.T @ (factor.T @ self.own).T, lower=True, check_finite=False)
+        return factor @ (factor @ inverse_from(root)).T, 2 * np.log(np.diag(root)).sum()
 
-    def profile(self, spread: np.ndarray) -> tuple[float, np.ndarray]:
-        """The best value for this covariance, and the step that reaches it."""
+    def profile(self, spread: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The best value for this covariance, its gradient, and the step in the rest that reaches it."""
         try:
-            level, slope, bend = self.at(spread)
+            level, slope, bend, covariance = self.at(spread)
         except np.linalg.LinAlgError:  # far from the mode, the likelihood need not be concave in the effects
-            return -np.inf, np.zeros(len(self.shared.rest))
-        step = solver(bend, self.damping, 1e-10)(slope)
-        return level + slope @ step / 2, step
+            return -np.inf, np.zeros(len(spread)), np.zeros(len(self.shared.rest))
+        step = damped_solver(bend, self.damping, 1e-10)(slope)
+        return level + slope @ step / 2, self._gradient(spread, covariance, self.pull - self.mixed @ step), step
+
+    def _gradient(self, spread: np.ndarray, covariance: np.ndarray, pull: np.ndarray) -> np.ndarray:
+        """Of (pull / 2 - tilt)' S pull - log|I + G H| / 2. The posterior covariance S moves by A dG A', A = I - S H."""
+        transposed = np.eye(len(self.own)) - self.own @ covariance
+        of_modes = np.outer(transposed @ (pull / 2 - self.tilt[self.shared.effects]), transposed @ pull)
+        return self.shared.in_spread(of_modes - transposed @ self.own / 2, spread)
 
     def maximum(self) -> tuple[np.ndarray, float]:
         """The next point, and the deviance that it should gain."""
         from scipy.optimize import minimize
 
         shared, x = self.shared, self.point.x.copy()
-        scale = shared.scale / np.sqrt(len(shared.effects))
-        now = self.at(x[shared.spread])[0]
+        scale, now = shared.scale / np.sqrt(len(shared.effects)), self.at(x[shared.spread]).level
+
+        def loss(u: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient, _ = self.profile(u * scale)
+            return now - value, -gradient * scale
+
         # Zero is always a stationary point of a factor, so the search starts a little away from it.
         start = np.where(np.abs(x[shared.spread]) < 0.05 * scale, scale, x[shared.spread]) / scale
-        options = {"gtol": 1e-5}
-        best = minimize(
-            lambda u: now - self.profile(u * scale)[0],
-            start,
-            method="BFGS",
-            jac=lambda u: self._slope(u, scale),
-            options=options,
-        )
-        value, step = self.profile(best.x * scale)
-        x[shared.spread], x[shared.rest] = best.x * scale, x[shared.rest] + step
-        x[shared.effects] = self.posterior(best.x * scale)[0] @ (self.pull - self.mixed @ step)
+        best = minimize(loss, start, method="BFGS", jac=True, options={"gtol": 1e-5}).x if len(start) else start
+        spread = scale * best
+        value, _, step = self.profile(spread)
+        x[shared.spread], x[shared.rest] = spread, x[shared.rest] + step
+        x[shared.effects] = self.posterior(spread)[0] @ (self.pull - self.mixed @ step)
         moved = (x - self.point.x)[shared.effects]
         return x, max(2 * (value - now), moved @ self.own @ moved / len(moved))
 
-    def _slope(self, u: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        steps = 2e-3 * np.eye(len(u))
-        return np.array([self.profile((u - h) * scale)[0] - self.profile((u + h) * scale)[0] for h in steps]) / 4e-3
+    def _information(self, bend: np.ndarray) -> np.ndarray:
+        """Of all parameters but the effects. The covariance's rows are differences of the gradient."""
+        shared, spread = self.shared, self.point.x[self.shared.spread]
+
+        def gradient(spread: np.ndarray) -> np.ndarray:
+            there = self.at(spread)
+            return np.append(self._gradient(spread, there.covariance, self.pull), there.slope)
+
+        information = np.zeros(self.point.information.shape)
+        information[np.ix_(shared.rest, shared.rest)] = bend
+        columns = np.append(shared.spread, shared.rest)
+        for row, step in zip(shared.spread, np.diag(1e-3 * shared.scale / np.sqrt(len(shared.effects))), strict=True):
+            difference = (gradient(spread - step) - gradient(spread + step)) / (2 * step.sum())
+            information[row, columns] = information[columns, row] = difference
+        return information
 
     def summary(self) -> tuple[Point, SharedPosterior]:
         """The point with the Laplace value, and with the information of all parameters but the effects."""
-        shared, point = self.shared, self.point
-        spread, rest, b = point.x[shared.spread], shared.rest, shared.effects
-        covariance = self.posterior(spread)[0]
-        information = np.zeros(point.information.shape)
-        information[np.ix_(rest, rest)] = self.at(spread)[2]
-        sizes = 0.02 * shared.scale / np.sqrt(len(b))
-        for j, first in zip(shared.spread, np.diag(sizes), strict=True):
-            information[j, rest] = information[rest, j] = (self.at(spread - first)[1] - self.at(spread + first)[1]) / (
-                2 * first.sum()
-            )
-            for k, second in zip(shared.spread, np.diag(sizes), strict=True):
-                corners = (s * t * self.at(spread + s * first + t * second)[0] for s in (1, -1) for t in (1, -1))
-                information[j, k] = -sum(corners) / (4 * first.sum() * second.sum())
+        point, rest, b = self.point, self.shared.rest, self.shared.effects
+        _, _, bend, covariance = self.at(point.x[self.shared.spread])
+        information = self._information(bend)
         gain = np.zeros((len(b), len(point.x)))
         gain[:, rest] = -covariance @ self.mixed
         meat = None
@@ -157,7 +190,7 @@ class Surrogate:
 def maximise_laplace(objective: Objective) -> tuple[Optimum, SharedPosterior]:
     shared = Shared(objective.model)
     start, shrinkage = objective.model.start, np.zeros(len(objective.model.start))
-    shrinkage[shared.effects] = 1 / (shared.factor(start).diagonal() ** 2 + 1e-10)
+    shrinkage[shared.effects] = 1 / (shared.factor(start[shared.spread]).diagonal() ** 2 + 1e-10)
     joint = Optimiser(objective, shrinkage).maximise(start, roughly=0.05)
     surrogate = Surrogate(shared, objective.evaluate(joint.point.x, Need.INFORMATION, "information"))
     gap = np.inf
@@ -166,7 +199,9 @@ def maximise_laplace(objective: Objective) -> tuple[Optimum, SharedPosterior]:
             surrogate.tilt = _determinant_slope(objective, surrogate) / 2
         target, gap = surrogate.maximum()
         objective.gap = gap
-        if gap < GAP or not (moved := _search(objective, surrogate, target)):
+        if gap < GAP or runs_away(objective.model, surrogate.point.x):
+            break
+        if not (moved := _search(objective, surrogate, target)):
             break
         surrogate = moved
     point, posterior = Surrogate(shared, objective.resolved(surrogate.point), surrogate.tilt).summary()
@@ -175,7 +210,7 @@ def maximise_laplace(objective: Objective) -> tuple[Optimum, SharedPosterior]:
 
 def _search(objective: Objective, surrogate: Surrogate, target: np.ndarray) -> Surrogate | None:
     x = surrogate.point.x
-    step = shortened(objective.model.parameters, x, target - x)
+    step = shortened(objective.model, x, target - x)
     for _ in range(6):
         point = objective.evaluate(x + step, Need.INFORMATION, "information")
         if np.isfinite(point.value):

@@ -5,29 +5,31 @@ for which EM proper is not valid. Where progress stays slow, the observed inform
 """
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotrs
 
 from eirm_core.estimation.accuracy import MANY_PERSONS
+from eirm_core.estimation.curvature import Curvature, Solver, damped_solver
 from eirm_core.estimation.grid import Grid
 from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective, Point
+from eirm_core.estimation.runaway import runs_away
 from eirm_core.model.model import Model
-from eirm_core.model.parameters import ParameterMap
 from eirm_core.model.register import PERSON, VARIANCE
 
 GAP = 1e-5  # of deviance still to gain: the estimates are then within 0.003 standard errors
 CONFIRM_AT = 0.05
 FEW_PERSONS = 2000
 SHORT_STEP = 2e-3  # logits
+UNNOTICED_STEP = 1e-4  # logits: too short to show in a standard error
+PROBE = 1e-3  # logits, for a difference of the gradient
+MAX_LAST_STEPS = 8
 MEMORY = 30
-RUNAWAY = 30.0  # logits to a standard deviation of theta
+PATIENCE = 15  # steps
+WEAK, WEAK_IF_STEEP = 1e-3, 0.06  # of the information that the parameters have one by one
+RIDGE = 3e-3  # of the complete-data information
 LONGEST_MOVE = 3.0  # logits
-
-Solver = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -51,23 +53,31 @@ class Optimiser:
         self.history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MEMORY)
         self.observed: Solver | None = None
         self.gaps: list[float] = []
-        self.roughly = 0.0
+        self.recent: deque[tuple[float, float]] = deque(maxlen=PATIENCE)
+        self.model = objective.model
+        self.roughly, self.n_last_steps = 0.0, 0
+        self.on_ridge = False
         self.first_step = len(objective.steps)
 
     def maximise(self, start: np.ndarray | Point, roughly: float = 0.0) -> Optimum:
         """`roughly` is a gap at which to stop, without the information."""
         self.roughly = roughly
         point = start if isinstance(start, Point) else self._evaluate(start)
-        while self._passes_left() and not len(runaway_slopes(self.objective.model, point.x)):
+        while self._passes_left() and not runs_away(self.model, point.x):
             step = self._direction(point)
             gap = self.objective.gap = float(step @ point.gradient)
             self.gaps.append(gap)
+            self.recent.append((point.value, gap))
+            if self._is_stuck():
+                break
             if gap < CONFIRM_AT and not self._is_confirmed(point):
                 point = self._evaluate(point.x)
             elif gap < roughly:
                 return Optimum(point, True, self.accuracy.error)
             elif point.information.size and (gap < GAP or self._is_within_reach(point, step, gap)):
-                return Optimum(self._polished(point, step), True, self.accuracy.error)
+                if not (checked := self._second_look(point, step)):
+                    return Optimum(_stepped(point, step), True, self.accuracy.error)
+                point = checked
             elif gap < GAP / 10 or self._is_slow(point) or self._is_within_reach(point, 1.5 * step, 1.5 * gap):
                 point = self.inform(point)
             elif moved := self._search(point, step):
@@ -84,52 +94,61 @@ class Optimiser:
         point = self.objective.evaluate(x, need, "step" if need == Need.CURVATURE else "information")
         if self.shrinkage is None or not np.isfinite(point.value):
             return point
-        pull, bend = self.shrinkage * x, np.diag(self.shrinkage)
-        point = replace(
-            point, value=point.value - x @ pull / 2, gradient=point.gradient - pull, curvature=point.curvature + bend
-        )
-        return replace(point, information=point.information + bend) if point.information.size else point
+        pull, curvature = self.shrinkage * x, Curvature.of(point.curvature).plus(self.shrinkage)
+        point = replace(point, value=point.value - x @ pull / 2, gradient=point.gradient - pull, curvature=curvature)
+        if point.information.size:
+            point = replace(point, information=point.information + np.diag(self.shrinkage))
+        return point
 
-    def _polished(self, point: Point, step: np.ndarray) -> Point:
-        """One more Newton step needs no pass. With few persons it is long enough to change the information."""
-        if (
-            self.objective.model.n_persons < FEW_PERSONS
-            and step @ point.gradient > GAP / 100
-            and point.counts is not None
-        ):
-            return self.objective.resolved(self._evaluate(point.x + step, Need.INFORMATION))
-        gain = step @ point.gradient / 2
-        point = replace(
-            point,
-            value=point.value + gain,
-            log_likelihood=point.log_likelihood + gain * (point.value == point.log_likelihood),
-        )
-        return replace(self.objective.resolved(point), x=point.x + step)
+    def _second_look(self, point: Point, step: np.ndarray) -> Point | None:
+        """A better point or a better information to judge convergence by, unless these will do."""
+        if self.n_last_steps < MAX_LAST_STEPS and self._is_worth_a_pass(point, step):
+            self.n_last_steps += 1
+            moved = self._evaluate(point.x + shortened(self.model, point.x, step), Need.INFORMATION)
+            if moved.information.size:
+                return self._adopt(moved)
+        return replace(self._adopt(self.objective.resolved(point)), unresolved=()) if point.unresolved else None
+
+    def _is_worth_a_pass(self, point: Point, step: np.ndarray) -> bool:
+        """The last step can change the information on a ridge, or with few persons; and tiny weights hide its gain."""
+        if self.on_ridge:
+            return step @ point.gradient > GAP**2
+        model, length = self.model, self._length(point, step)
+        if model.n_persons < FEW_PERSONS and point.counts is not None and step @ point.gradient > GAP / 100:
+            return length > UNNOTICED_STEP
+        return length > SHORT_STEP and model.design.spec.is_weighted
 
     def _is_within_reach(self, point: Point, step: np.ndarray, gap: float) -> bool:
         """With many persons, a step can gain deviance and yet be so short that Newton's method is exact over it."""
-        if gap > CONFIRM_AT or point.value != point.log_likelihood or self.objective.model.n_persons < MANY_PERSONS:
+        if gap > CONFIRM_AT or point.value != point.log_likelihood or self.model.n_persons < MANY_PERSONS:
             return False
-        parameters = self.objective.model.parameters
-        return np.abs(parameters.jacobian(point.x) @ step).max() < SHORT_STEP
+        return self._length(point, step) < SHORT_STEP
+
+    def _length(self, point: Point, step: np.ndarray) -> float:
+        return np.abs(self.model.parameters.jacobian(point.x) @ step * self.model.units.flat()).max()
+
+    def _is_stuck(self) -> bool:
+        """Step after step promises what it does not gain."""
+        values, gaps = np.transpose(self.recent)
+        return len(values) == PATIENCE and np.ptp(values) < min(gaps.min(), 1) / 10
 
     def _passes_left(self) -> bool:
         spent = sum(step.purpose != "difference" for step in self.objective.steps[self.first_step :])
-        return spent < self.objective.model.design.spec.max_passes
+        return spent < self.model.design.spec.max_passes
 
     def _direction(self, point: Point) -> np.ndarray:
         direction, sizes = point.gradient.copy(), []
         for move, change in reversed(self.history):
             sizes.append(move @ direction / (move @ change))
             direction -= sizes[-1] * change
-        direction = (self.observed or solver(point.curvature, np.diag(np.diag(point.curvature))))(direction)
+        direction = (self.observed or Curvature.of(point.curvature).solver())(direction)
         for (move, change), size in zip(self.history, reversed(sizes), strict=True):
             direction += (size - change @ direction / (move @ change)) * move
         return direction
 
     def _search(self, point: Point, step: np.ndarray) -> Point | None:
         """Shorten the step until the penalised likelihood rises."""
-        step = shortened(self.objective.model.parameters, point.x, step)
+        step = shortened(self.model, point.x, step)
         for attempt in range(12):
             need = Need.INFORMATION if not attempt and self._is_last_step(point, step) else Need.CURVATURE
             trial, slope = self._evaluate(point.x + step, need), step @ point.gradient
@@ -147,7 +166,7 @@ class Optimiser:
                 point = self._evaluate(point.x)
             if attempt == 0 and self.history and gain < -slope:  # the updates mislead, so fall back on EM
                 self.history.clear()
-                step = shortened(self.objective.model.parameters, point.x, self._direction(point))
+                step = shortened(self.model, point.x, self._direction(point))
                 continue
             step = step * np.clip(slope / (2 * (slope - min(gain, 0))), 0.1, 0.5)
         return None
@@ -166,7 +185,7 @@ class Optimiser:
         if isinstance(point.rules.persons, Grid):
             patience = 4 if self.observed else 8
         else:
-            of_population = np.isin(self.objective.model.parameters.sides, (PERSON, VARIANCE))
+            of_population = np.isin(self.model.parameters.sides, (PERSON, VARIANCE))
             patience = 10 + (len(point.x) // 2 if self.accuracy.nodes else of_population.sum())
         patience *= 1 + (self.gaps[-1] > 10)  # far from the top it tells little
         return len(self.gaps) > patience and self.gaps[-1] > max(self.gaps[-4] / 100, 30 * GAP)
@@ -176,12 +195,33 @@ class Optimiser:
 
     def _adopt(self, point: Point) -> Point:
         """From here on, the steps start from this point's observed information."""
-        self.observed = solver(
-            point.information, point.curvature, 1e-3 if len(self.objective.model.redundant) else 1e-9
-        )
+        curvature, is_singular = Curvature.of(point.curvature), len(self.model.redundant) > 0
+        complete = curvature.dense()
+        self.observed = damped_solver(point.information, complete, 1e-3 if is_singular else 1e-9)
+        if not (self.roughly or is_singular):
+            weakest, dual = _weakest_direction(point, curvature, self.observed)
+            size = weakest @ point.information @ weakest
+            self.on_ridge = size < RIDGE * (weakest @ complete @ weakest)
+            if size < (WEAK_IF_STEEP if point.unresolved else WEAK):
+                point = self._sharpened(point, weakest, dual)
+                self.observed = damped_solver(point.information, complete, 1e-9)
         self.history.clear()
         self.gaps.clear()
         return point
+
+    def _sharpened(self, point: Point, direction: np.ndarray, dual: np.ndarray) -> Point:
+        """Along a weak direction the information is a small difference of large sums, and the gradient knows better."""
+        size = PROBE / self._length(point, direction)
+        before, after = (
+            self.objective.evaluate(point.x + side * direction, Need.GRADIENT, "difference", point.rules).gradient
+            for side in (-size, size)
+        )
+        if not (before.size and after.size):
+            return point
+        error = (before - after) / (2 * size) - point.information @ direction
+        error += 0 if self.shrinkage is None else self.shrinkage * direction
+        change = np.outer(error - dual * (error @ direction) / 2, dual)
+        return replace(point, information=point.information + change + change.T)
 
     def _is_confirmed(self, point: Point) -> bool:
         assert point.rules is not None
@@ -197,32 +237,34 @@ class Optimiser:
         return True
 
 
-def runaway_slopes(model: Model, x: np.ndarray) -> np.ndarray:
-    """Slopes so steep that the item is a step function. The likelihood then rises for ever, ever more slowly."""
-    values = model.parameters.values(x)
-    spread = np.sqrt(np.diagonal(values.covariances, axis1=1, axis2=2)).min(0)
-    steep = model.parameters.positions.coefficients[:, 0, 1:][np.abs(values.coefficients[:, 0, 1:]) * spread > RUNAWAY]
-    return np.unique(model.parameters.matrix[steep].indices) if len(steep) else steep
+def _stepped(point: Point, step: np.ndarray) -> Point:
+    """The last Newton step needs no pass."""
+    gain, has_prior = step @ point.gradient / 2, point.value != point.log_likelihood
+    log_likelihood = point.log_likelihood + (0 if has_prior else gain)
+    return replace(point, x=point.x + step, value=point.value + gain, log_likelihood=log_likelihood)
 
 
-def shortened(parameters: ParameterMap, x: np.ndarray, step: np.ndarray) -> np.ndarray:
+def _weakest_direction(point: Point, curvature: Curvature, solve: Solver) -> tuple[np.ndarray, np.ndarray]:
+    """The direction of least information, by inverse iteration, and the row that measures steps along it."""
+    scale = np.maximum(np.diag(point.information), curvature.diagonal)
+    dual = np.random.default_rng(0).normal(size=len(scale)) * np.sqrt(scale)
+    for _ in range(4):
+        direction = solve(dual)
+        direction /= np.sqrt(direction**2 @ scale)
+        dual = scale * direction
+    return direction, dual
+
+
+def shortened(model: Model, x: np.ndarray, step: np.ndarray) -> np.ndarray:
     """No quadratic model holds over more than a few logits."""
+    parameters, k = model.parameters, len(model.design.persons.centre)
     before, after = parameters.values(x), parameters.values(x + step)
     moves = (
         (after.coefficients - before.coefficients)[:, 0],
         after.means - before.means,
+        np.append((after.regression - before.regression)[:k] * model.units.regression[:k] / 2, 0),
         np.append(after.class_logits - before.class_logits, 0),
     )
     variances = np.array(parameters.sides) == VARIANCE
     longest = max(*(np.abs(move).max() for move in moves), 2 * np.abs(step / (1 + np.abs(x)))[variances].max(initial=0))
     return step * min(1, LONGEST_MOVE / (longest + 1e-300))
-
-
-def solver(matrix: np.ndarray, damping: np.ndarray, least: float = 0.0) -> Solver:
-    """Solves by `matrix`. If it is indefinite, twice as much of `damping` is added as makes it definite."""
-    for share in (least, 1e-6, 1e-4, 1e-3, 1e-2, 0.03, 0.1, 0.3, 1.0, 5.0, 100.0):
-        factor, failed = dpotrf(matrix + max(share, least) * damping)
-        if not failed:
-            factor = factor if share <= least else dpotrf(matrix + 2 * share * damping)[0]
-            return lambda vector: dpotrs(factor, vector)[0]
-    return lambda vector: vector / np.diag(damping)

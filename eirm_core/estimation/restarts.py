@@ -10,8 +10,8 @@ from eirm_core.estimation.objective import Objective
 from eirm_core.estimation.optimiser import Optimiser, Optimum
 from eirm_core.model import register as sides
 from eirm_core.model.grouping import Units
+from eirm_core.model.linear_algebra import least_squares
 from eirm_core.model.model import Model
-from eirm_core.model.scale import least_squares
 from eirm_core.model.shard import entries_of
 from eirm_core.model.specification import CLASS
 

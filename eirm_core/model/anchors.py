@@ -9,8 +9,8 @@ from scipy import sparse
 from eirm_core.errors import DesignError, listed
 from eirm_core.model.design import Design
 from eirm_core.model.item_models import POLYTOMOUS
+from eirm_core.model.linear_algebra import least_squares
 from eirm_core.model.register import Register
-from eirm_core.model.scale import least_squares
 
 AGREEMENT = 0.02  # logits; published parameters are rounded
 

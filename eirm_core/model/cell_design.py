@@ -17,6 +17,8 @@ from eirm_core.model.item_models import ItemModels
 from eirm_core.model.placement import DIMENSION, STEP, Placement, variables_of
 from eirm_core.model.responses import ITEM_ROW, ResponseReader, Survey
 
+MAX_DIMENSIONS = 24
+
 Parts = tuple[Part, ...]
 
 
@@ -184,14 +186,9 @@ class CellDesign:
         return tuple(part for part in parts if self.is_continuous(part[0]))
 
 
-MAX_DIMENSIONS = 24
-
-
-def limit_dimensions(count: int, unit: str = "person") -> None:
-    if count > MAX_DIMENSIONS:
-        raise DesignError(
-            f"The model has {count} effects for each {unit}, and the limit is {MAX_DIMENSIONS}. Use fewer."
-        )
+def limit_dimensions(count: int, unit: str = "person", limit: int = MAX_DIMENSIONS) -> None:
+    if count > limit:
+        raise DesignError(f"The model has {count} effects for each {unit}, and the limit is {limit}. Use fewer.")
 
 
 def coded(terms: Sequence[Term], encoding: Encoding) -> tuple[CodedTerm, ...]:

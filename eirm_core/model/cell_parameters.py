@@ -12,12 +12,14 @@ from eirm_core.formula.encoding import Columns
 from eirm_core.formula.terms import Formula, RandomTerm, Term
 from eirm_core.model import register as sides
 from eirm_core.model.anchors import Anchors
-from eirm_core.model.cell_design import coded, joined
+from eirm_core.model.cell_design import MAX_DIMENSIONS, coded, joined, limit_dimensions
 from eirm_core.model.design import Design
 from eirm_core.model.grouping import Units
 from eirm_core.model.placement import DIMENSION
 from eirm_core.model.register import Register
 from eirm_core.model.restrictions import restrict
+
+MAX_UNCORRELATED = 64  # effects for each item or rater
 
 
 @dataclass(frozen=True)
@@ -200,6 +202,7 @@ class CellParameters:
         places: np.ndarray,
         matrix: sparse.csr_array,
     ) -> Effects:
+        limit_dimensions(len(terms), ":".join(random.by), MAX_DIMENSIONS if random.correlated else MAX_UNCORRELATED)
         units = self._units(random, frame)
         unit, entries = units.index(frame), matrix.tocoo()
         index = add_effects(self.register, random, terms, units)

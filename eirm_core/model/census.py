@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from eirm_core.engine import Arrays
 from eirm_core.model.cells import Cells
@@ -18,6 +19,8 @@ class Census:
     counts, weighted_counts : (n_outcomes,)
     standing                : (n_outcomes, 2) sums of the logit of a person's share of the points, and of its square
     n_persons               : (n_strata,) with a response and a weight above 0; `weights` is their total weight
+    squared_weights         : their sum
+    points                  : (n_strata, 2) won and lost
     longest                 : (d,) the most responses that one person gave on each dimension
     reach                   : (u,) the largest size of each
     loading_products        : (n_strata, d, d) sum of l l'
@@ -32,6 +35,8 @@ class Census:
     standing: np.ndarray
     n_persons: np.ndarray
     weights: np.ndarray
+    squared_weights: float
+    points: np.ndarray
     n_clusters: int
     longest: np.ndarray
     reach: np.ndarray
@@ -50,7 +55,7 @@ class Census:
         """For shards that hold each person several times."""
         shared = {
             name: getattr(self, name) / n_copies
-            for name in ("counts", "weighted_counts", "standing", "n_persons", "weights")
+            for name in ("counts", "weighted_counts", "standing", "n_persons", "weights", "squared_weights")
         }
         return replace(self, **shared, n_clusters=self.n_clusters // (1 if clustered else n_copies))
 
@@ -58,6 +63,11 @@ class Census:
     def weight_scale(self) -> float:
         """Makes the weights sum to the number of persons."""
         return float(self.n_persons.sum() / self.weights.sum())
+
+    @property
+    def covariate_means(self) -> np.ndarray:
+        """(n_cells, x)."""
+        return self.cell_gram[:, 0] / self.cell_gram[:, 0, :1]
 
 
 def take_census(cells: Cells, loadings: np.ndarray, n_regressors: int, n_strata: int, arrays: Arrays) -> Census:
@@ -71,42 +81,59 @@ def take_census(cells: Cells, loadings: np.ndarray, n_regressors: int, n_strata:
     by_person = gather(np.hstack([square, square * n_steps, load != 0]))
     products, stepped, lengths = np.split(by_person, [n_dimensions**2, 2 * n_dimensions**2], 1)
     weights = shard.weight * shard.unit_weight
-    u = np.hstack([shard.regressors[:, :n_regressors], shard.stratum[:, None] == np.arange(n_strata)])
-    u_by_row, by_cell = scatter(u), summing(cell, len(cells))
+    regressors, by_stratum = shard.regressors[:, :n_regressors], summing(shard.stratum, n_strata)
+    u_by_row = scatter(np.hstack([regressors, shard.stratum[:, None] == np.arange(n_strata)]))
+    by_cell = summing(cell, len(cells))
     in_stratum = u_by_row[:, n_regressors:]
-    pairs = np.zeros((n_strata, n_dimensions**2, n_dimensions**2))
-    for stratum in np.unique(shard.stratum):
-        own = products[shard.stratum == stratum]
-        every = own.T @ own
-        pairs[stratum] = every - (square.T * in_stratum[:, stratum]) @ square
-        pairs[stratum] *= np.abs(pairs[stratum]) > 1e-11 * np.abs(
-            every
-        )  # what is left of a response paired with itself
-    score = np.arange(cells.n_outcomes) - cells.first_outcome[cells.of_outcome]
-    won, lost = (
-        0.5 + shard.gather(np.column_stack([score, np.diff(cells.first_outcome)[cells.of_outcome] - 1.0 - score])).T
-    )
-    standing = np.log(won / lost)
+    pairs, points = _pair_products(shard.stratum, products, square, in_stratum), _points(shard, cells)
+    standing = np.log((points[:, 0] + 0.5) / (points[:, 1] + 0.5))
     counts = shard.scatter(np.column_stack([np.ones(n), weights, standing, standing**2]), cells.n_outcomes)
     cross = np.stack([[by_cell @ (u_by_row * (x_c * l_d)[:, None]) for l_d in load.T] for x_c in x.T])
-    person_gram = np.stack(
-        [(u.T * weight) @ u if weight.any() else np.zeros((u.shape[1],) * 2) for weight in stepped.T]
-    )
     return Census(
         counts=counts[:, 0],
         weighted_counts=counts[:, 1],
         standing=counts[:, 2:],
         n_persons=np.bincount(shard.stratum[weights > 0], minlength=n_strata),
         weights=np.bincount(shard.stratum, weights, n_strata),
+        squared_weights=float(weights @ weights),
+        points=by_stratum @ (points * (weights > 0)[:, None]),
         n_clusters=int((np.bincount(shard.cluster, weights) > 0).sum()),
         longest=lengths.max(0),
-        reach=np.maximum(u.max(0), -u.min(0)),
+        reach=np.append(np.maximum(regressors.max(0), -regressors.min(0)), np.ones(n_strata)),
         loading_products=(in_stratum.T @ square).reshape(n_strata, n_dimensions, n_dimensions),
         pair_products=pairs.reshape(n_strata, *[n_dimensions] * 4),
         cell_gram=np.stack([by_cell @ (x * (x_c * in_stratum.sum(1))[:, None]) for x_c in x.T], 1),
         cross_gram=cross.transpose(2, 0, 3, 1),
-        person_gram=person_gram.reshape(n_dimensions, n_dimensions, *person_gram.shape[1:]).transpose(2, 0, 3, 1),
+        person_gram=_person_gram(regressors, by_stratum, stepped.reshape(n, n_dimensions, n_dimensions)),
     )
+
+
+def _points(shard: Shard, cells: Cells) -> np.ndarray:
+    """(n_persons, 2) won and lost."""
+    score = np.arange(cells.n_outcomes) - cells.first_outcome[cells.of_outcome]
+    return shard.gather(np.column_stack([score, np.diff(cells.first_outcome)[cells.of_outcome] - 1.0 - score]))
+
+
+def _pair_products(stratum: np.ndarray, by_person: np.ndarray, by_row: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """All pairs of a person's responses, less each paired with itself. `counts` is (n_rows, n_strata)."""
+    pairs = np.zeros((counts.shape[1], by_row.shape[1], by_row.shape[1]))
+    for number in np.flatnonzero(counts.any(0)):
+        own = by_person[stratum == number]
+        every = own.T @ own
+        distinct = every - (by_row.T * counts[:, number]) @ by_row
+        pairs[number] = np.where(np.abs(distinct) > 1e-11 * np.abs(every), distinct, 0)  # the rest is rounding
+    return pairs
+
+
+def _person_gram(regressors: np.ndarray, by_stratum: sparse.csc_array, weights: np.ndarray) -> np.ndarray:
+    """weights : (n_persons, d, d)."""
+    size, n_dimensions = regressors.shape[1] + by_stratum.shape[0], weights.shape[1]
+    gram = np.zeros((size, n_dimensions, size, n_dimensions))
+    for d, e in np.argwhere(np.tril(weights.any(0))):
+        weighted = regressors * weights[:, d, e, None]
+        mixed, of_strata = by_stratum @ weighted, np.diag(by_stratum @ weights[:, d, e])
+        gram[:, d, :, e] = gram[:, e, :, d] = np.block([[weighted.T @ regressors, mixed.T], [mixed, of_strata]])
+    return gram
 
 
 Transfer = Callable[[np.ndarray], np.ndarray]

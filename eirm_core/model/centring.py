@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from eirm_core.model import register as sides
+from eirm_core.model.linear_algebra import least_squares
 from eirm_core.model.parameters import ParameterMap
-from eirm_core.model.scale import least_squares
 
 
 @dataclass(frozen=True)

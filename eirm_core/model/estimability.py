@@ -11,9 +11,9 @@ from eirm_core.model import register as sides
 from eirm_core.model.anchors import Anchors
 from eirm_core.model.census import Census
 from eirm_core.model.design import Design
+from eirm_core.model.linear_algebra import correlation_form, sparse_cholesky
 from eirm_core.model.parameters import Entries, ParameterMap, assembled
 from eirm_core.model.placement import STEP
-from eirm_core.model.scale import correlation_form
 
 SHARE_STEPS = ("rsm", "bundle", "2pl bundle")
 COLLINEAR = 1e-11  # the share of a column's length that the others leave unexplained
@@ -79,7 +79,7 @@ def _refuse_guessed_scales(design: Design, shared: np.ndarray) -> None:
 def refuse_thin(design: Design, census: Census) -> None:
     """Too few clusters, items or persons for what was asked."""
     spec, placement = design.spec, design.placement
-    if (spec.weight or spec.school_weight or spec.cluster) and census.n_clusters < 2:
+    if (spec.is_weighted or spec.cluster) and census.n_clusters < 2:
         raise DesignError("All persons are in one cluster, so no standard error follows. Name a smaller unit, or none.")
     if empty := [
         str(label) for label, total in zip(design.persons.strata.labels, census.weights, strict=True) if not total
@@ -97,7 +97,12 @@ def refuse_thin(design: Design, census: Census) -> None:
 def refuse_collinear(design: Design, parameters: ParameterMap, census: Census) -> None:
     columns = np.flatnonzero(~np.isin(parameters.sides, (sides.VARIANCE, sides.MIXING, sides.EFFECT)))
     matrix = parameters.jacobian(np.random.default_rng(0).uniform(0.5, 1.5, len(parameters)))[:, columns]
-    gram = correlation_form((matrix.T @ _products(design, parameters, census) @ matrix).toarray())
+    products = matrix.T @ _products(design, parameters, census) @ matrix
+    if products.diagonal().min(initial=1) > 1e-20 * products.diagonal().max(initial=0) and sparse_cholesky(
+        products, 1e-6
+    ):
+        return  # far from collinear; only to name a term does it take the dense factor, in the formula's order
+    gram = correlation_form(products.toarray())
     factor, failed_at = dpotrf(gram, lower=True)
     pivots = np.diag(factor)[: failed_at - 1 if failed_at else None] ** 2
     first = int(np.argmax(np.append(pivots, 0) < COLLINEAR))

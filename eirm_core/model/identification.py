@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from eirm_core.model.scale import correlation_form, independent
+from eirm_core.model.linear_algebra import correlation_form, independent
 
 
 class Finding(NamedTuple):

@@ -70,6 +70,15 @@ class Model:
         return np.array([k for block in self.covariances for k in block.index[block.held] if k != NONE], int)
 
     @cached_property
+    def units(self) -> Values:
+        """About how many logits one unit of each value is, given the size of the predictor that it multiplies."""
+        at, gram = self.parameters.positions, self.census.cell_gram.sum(0)
+        units, reach = at.filled(np.ones(at.size)), self.census.reach[: len(self.design.persons.centre), None]
+        units.coefficients[:] = np.sqrt(np.diag(gram) / gram[0, 0])[:, None]
+        units.regression[: len(reach)] = np.maximum(reach / 5, np.minimum(reach, 1))
+        return units
+
+    @cached_property
     def testlets(self) -> tuple[int | None, np.ndarray]:
         """The general dimension of a bifactor model, or None; and the other dimension of each cell."""
         slots = self.cells.first_predictor[:-1] * (1 + self.design.on_items.n_covariates)

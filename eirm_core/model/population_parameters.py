@@ -12,9 +12,10 @@ from eirm_core.model.covariance import NONE, Covariance
 from eirm_core.model.design import Design
 from eirm_core.model.grouping import Units
 from eirm_core.model.identification import Finding, identify, unit_products
+from eirm_core.model.linear_algebra import correlation_form, independent
 from eirm_core.model.person_design import Grouping
 from eirm_core.model.register import Register
-from eirm_core.model.scale import Scale, correlation_form, independent
+from eirm_core.model.scale import Scale
 from eirm_core.model.specification import CLASS
 
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from eirm_core.model import register as sides
+from eirm_core.model.linear_algebra import correlation_form as correlation_form
+from eirm_core.model.linear_algebra import independent as independent
+from eirm_core.model.linear_algebra import least_squares as least_squares
 from eirm_core.model.parameters import ParameterMap, Values
 
 
@@ -38,32 +39,3 @@ class Scale:
         gram = left.T @ left / np.outer(lengths, lengths)
         free_stretch = ~independent(gram, 1e-12)[d:][::-1] & (lengths[d:][::-1] > 1e-200)
         return cls(generic, np.diag(gram)[:d] < 1e-12, free_stretch)
-
-
-def least_squares(matrix: sparse.csr_array, targets: np.ndarray, ridge: float = 1e-11) -> np.ndarray:
-    if not matrix.shape[1]:
-        return np.zeros((0, *targets.shape[1:]))
-    gram = sparse.csc_array(matrix.T @ matrix)
-    gram.setdiag(gram.diagonal() * (1 + ridge) + 1e-300 + (gram.diagonal() == 0))
-    solver = splu(gram)
-    solution = solver.solve(matrix.T @ targets)
-    return solution + solver.solve(
-        matrix.T @ (targets - matrix @ solution)
-    )  # refining wins back the digits lost in the squares
-
-
-def independent(gram: np.ndarray, tolerance: float) -> np.ndarray:
-    """Which columns those before them do not explain."""
-    kept = np.zeros(len(gram), bool)
-    for number in range(len(gram)):
-        if gram[number, number] > tolerance:
-            kept[number] = True
-            gram = gram - np.outer(gram[number], gram[number]) / gram[number, number]
-    return kept
-
-
-def correlation_form(gram: np.ndarray) -> np.ndarray:
-    """With a unit diagonal, except for columns that are nothing but rounding, which become zero."""
-    diagonal = np.diag(gram)
-    scale = np.sqrt(np.where(diagonal > 1e-20 * diagonal.max(initial=0), diagonal, np.inf))
-    return gram / np.outer(scale, scale)

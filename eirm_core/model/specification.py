@@ -110,6 +110,10 @@ class Specification:
     def estimator(self) -> Method:
         return METHODS[self.method]
 
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.weight or self.school_weight)
+
     def _suit_the_method(self) -> None:
         for setting in fields(Specification):
             usual = setting.default if setting.default_factory is MISSING else setting.default_factory()

@@ -9,8 +9,8 @@ from eirm_core.model.cells import Cells
 from eirm_core.model.census import Census
 from eirm_core.model.design import Design
 from eirm_core.model.families import Baseline
+from eirm_core.model.linear_algebra import least_squares
 from eirm_core.model.parameters import ParameterMap
-from eirm_core.model.scale import least_squares
 
 GUESS = np.log(0.2 / 0.8)
 

@@ -81,7 +81,7 @@ class Fit:
 
     @property
     def is_weighted(self) -> bool:
-        return bool(self.specification.weight or self.specification.school_weight)
+        return self.specification.is_weighted
 
     @property
     def aic(self) -> float | None:

@@ -3,9 +3,11 @@
 import numpy as np
 
 from eirm_core.errors import listed
+from eirm_core.estimation.faults import NO_ESTIMATE
 from eirm_core.estimation.optimiser import Optimum
 from eirm_core.estimation.solution import Solution
 from eirm_core.estimation.uncertainty import Uncertainty
+from eirm_core.model.census import Census
 from eirm_core.model.model import Model
 
 FEW_CLUSTERS = 20
@@ -14,13 +16,9 @@ MIN_CLASS = 10  # persons
 
 def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> list[str]:
     model, notes = solution.model, list(uncertainty.faults)
-    if not optimum.converged:
+    if not optimum.converged and not any(note.startswith(NO_ESTIMATE) for note in notes):
         notes.append("The fit did not converge, so do not use the estimates. Simplify the model or raise `max_passes`.")
-    notes += notes_on_data(solution)
-    if optimum.point.meat is not None and model.census.n_clusters < FEW_CLUSTERS:
-        notes.append(
-            f"The standard errors rest on {model.census.n_clusters} clusters, so they are rough and may be too small."
-        )
+    notes += notes_on_data(solution) + (_on_sandwich(model.census) if optimum.point.meat is not None else [])
     notes += unidentified(model) + (_on_classes(solution, optimum, uncertainty) if model.design.spec.classes else [])
     for block, rows in zip(model.covariances, uncertainty.boundary, strict=True):
         for row in np.flatnonzero(rows)[: 1 if block.is_tied else None]:
@@ -46,6 +44,15 @@ def notes_on_data(solution: Solution) -> list[str]:
             f"{silent:,} of {dataset.n_persons:,} persons answered no calibrated item or weigh 0, and do not count."
         )
     return notes
+
+
+def _on_sandwich(census: Census) -> list[str]:
+    rough = "so they are rough and may be too small."
+    if census.n_clusters < FEW_CLUSTERS:
+        return [f"The standard errors rest on {census.n_clusters} clusters, {rough}"]
+    if (effective := census.weights.sum() ** 2 / census.squared_weights) < FEW_CLUSTERS:  # Kish's sample size
+        return [f"The weights are so uneven that the standard errors rest on a sample of {effective:.0f}, {rough}"]
+    return []
 
 
 def _on_classes(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> list[str]:

@@ -1,0 +1,107 @@
+"""Reasons to distrust the estimates, each with its cause and a remedy."""
+
+import numpy as np
+from scipy import sparse
+
+from eirm_core.errors import listed
+from eirm_core.estimation.runaway import LOGITS, runaway_slopes, runaway_variances
+from eirm_core.model import register as sides
+from eirm_core.model.model import Model
+from eirm_core.model.parameters import assembled
+
+EXTREME = 4.0  # logits
+WILD, BOUNDLESS = 10.0, 50.0  # standard errors, in logits, that only an estimate on its way to infinity has
+LIGHT = 1e-4  # of the total weight
+
+NO_ESTIMATE = "No finite estimate for"
+_CAUSES = {
+    sides.SLOPE: (
+        ", as happens when items copy each other or few persons took them. "
+        "Drop or merge those items, or steady the slopes with `slope_prior`, for instance (1, 2)."
+    ),
+    sides.VARIANCE: (
+        ": the responses are as good as free of chance, as when they form a perfect scale, items copy each other, "
+        "or each person or unit answers all alike. Check the scoring, and merge or remove what is too small."
+    ),
+    sides.GUESSING: (
+        ": c runs to its bound, as happens when few persons guess. "
+        "Use the 2pl for those items, or a `guessing_prior` with both shapes above 1, such as (5, 17)."
+    ),
+}
+_SEPARATION = ": the responses are all alike there. Remove it or merge levels."
+
+
+def at_infinity(model: Model, x: np.ndarray) -> list[str]:
+    """What shows without the information."""
+    strata, group = model.design.persons.strata, model.design.spec.group
+    extreme = (model.census.points == 0).any(1) & bool(group) & (not model.design.spec.classes)
+    return (
+        _no_estimate([f"{group}[{strata.labels[k]}]" for k in np.flatnonzero(extreme)])
+        or _no_estimate(runaway_slopes(model, x), sides.SLOPE)
+        or _no_estimate(runaway_variances(model, x), sides.VARIANCE)
+    )
+
+
+def flat(model: Model, x: np.ndarray, parameters: np.ndarray) -> list[str]:
+    """For an information that is singular in these parameters."""
+    strata, weights = model.design.persons.strata, model.census.weights
+    if (share := weights[strata.reference] / weights.sum()) < LIGHT:
+        return [
+            f"The reference group '{strata.labels[strata.reference]}' has {share:.0e} of the weight, too little to "
+            "set the scale. Choose another `reference`, or give each group the same total weight."
+        ]
+    sizes = abs(_logits(model) @ model.parameters.jacobian(x)).max(0).toarray() * np.abs(x)
+    if len(far := parameters[sizes[parameters] > 3 * EXTREME]):
+        variances = [k for k in parameters if model.parameters.sides[k] == sides.VARIANCE and abs(x[k]) > EXTREME]
+        return _by_cause(model, np.array([*far, *variances]))
+    names = ", ".join(model.parameters.names[k] for k in parameters)
+    return [f"The model is not identified: the likelihood is flat in {names}. Fix or remove one of them."]
+
+
+def unbounded(model: Model, x: np.ndarray, bread: np.ndarray, covariance: np.ndarray) -> list[str]:
+    """Estimates that crept on until the deviance no longer felt them.
+
+    Tiny weights blow up the bread too, but leave the estimate and its sandwich error ordinary.
+    """
+    se, rows = np.sqrt(np.diag(bread)), _logits(model) @ model.parameters.jacobian(x)
+    rows = rows[np.flatnonzero(abs(rows) @ se > WILD)]
+    if not rows.shape[0]:
+        return []
+    by_bread, by_sandwich = ((rows * (rows @ matrix)).sum(1) for matrix in (bread, covariance))
+    is_wild = ((by_bread > WILD**2) & (np.abs(rows @ x) > EXTREME)) | (np.minimum(by_bread, by_sandwich) > BOUNDLESS**2)
+    if not is_wild.any():
+        return []
+    wild = sparse.diags_array(by_bread[is_wild] ** -0.5) @ rows[np.flatnonzero(is_wild)]
+    own = abs(wild).max(0).toarray() * se > 0.2
+    in_step = (np.abs(wild @ bread).max(0) > 0.9 * se) & (np.array(model.parameters.sides) == sides.VARIANCE)
+    return _by_cause(model, np.flatnonzero(own | in_step))
+
+
+def _by_cause(model: Model, found: np.ndarray) -> list[str]:
+    parameters = model.parameters
+    for side in (sides.SLOPE, sides.VARIANCE, sides.GUESSING):
+        if names := [parameters.names[k] for k in found if parameters.sides[k] == side]:
+            return _no_estimate(names, side)
+    # Where a predictor separates everyone, the items drift along with it, so it is named first.
+    return _no_estimate([parameters.names[k] for k in sorted(found, key=lambda k: parameters.sides[k] == sides.ITEM)])
+
+
+def _logits(model: Model) -> sparse.csr_array:
+    """(n, n_values): what the values add to logits, whatever the unit or the origin of a predictor.
+
+    For cells, that is the logit at the mean covariates and the effect of one standard deviation of each.
+    """
+    at, census, cell = model.parameters.positions, model.census, model.cells.of_predictor
+    places, means = at.coefficients[..., 0], census.covariate_means
+    squares = np.diagonal(census.cell_gram, axis1=1, axis2=2) / census.cell_gram[:, 0, :1]
+    trait = np.vstack([at.regression[: len(model.design.persons.centre)], at.means])
+    entries = [
+        (places[:, :1], places, means[cell]),
+        (places, places, np.sqrt(np.maximum(squares - means**2, 0))[cell]),
+        (trait, trait, census.reach[:, None]),  # so that a rare level counts as much as a common one
+    ]
+    return assembled(entries, at.size) * LOGITS[model.design.spec.link]
+
+
+def _no_estimate(names: list[str], side: str = "") -> list[str]:
+    return [f"{NO_ESTIMATE} {listed(names)}{_CAUSES.get(side, _SEPARATION)}"] if names else []

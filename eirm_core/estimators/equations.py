@@ -1,15 +1,29 @@
-"""The equations of a weighted linear mixed model. Persons are absorbed one at a time; what they share is dense."""
+"""The equations of a weighted linear mixed model. Persons are absorbed one at a time, and then the nested units."""
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import cholesky, solve_triangular
 
 from eirm_core.estimators import mixed_kernels
+from eirm_core.estimators.bordered import Bordered, Root, places
 from eirm_core.estimators.problem import Problem
 
-MAX_COLUMNS = 4_000
+MAX_COLUMNS = 4_000  # besides those of the nested units
+MAX_TABLE = 50_000_000
+
+
+@dataclass(frozen=True)
+class Absorbed:
+    """What the persons leave of the equations, at their `factors`. The kernels describe roots, links and pulls."""
+
+    factors: np.ndarray
+    roots: np.ndarray
+    links: np.ndarray
+    pulls: np.ndarray
+    matrix: Bordered
+    right: np.ndarray
+    log_determinant: float
+    squares: float
 
 
 @dataclass(frozen=True)
@@ -17,100 +31,105 @@ class Solved:
     """The equations at given variances. The units' effects are standardised, so a variance of zero does no harm.
 
     root, pull : the design's weights have the precision root root' and the mean root'^-1 pull
-    criterion  : -2 log-likelihood up to a constant, and `restriction` what REML adds to it
     """
 
-    factors: np.ndarray
+    persons: Absorbed
     unit_factors: list[np.ndarray]
-    roots: np.ndarray
-    links: np.ndarray
-    pulls: np.ndarray
-    root: np.ndarray
+    root: Root
     pull: np.ndarray
-    criterion: float
-    restriction: float
+
+    @property
+    def squares(self) -> float:
+        """Of the weighted residuals and the standardised effects."""
+        return self.persons.squares - self.pull @ self.pull
+
+    def log_determinant(self, n_columns: int) -> float:
+        """Of the precision of the persons' effects and the design's first columns."""
+        return self.persons.log_determinant + 2 * np.log(self.root.diagonal[:n_columns]).sum()
 
 
 class Equations:
     def __init__(self, problem: Problem) -> None:
-        problem.require_binary()
         problem.require_identified()
         self.model, self.rows, self.person = problem.model, problem.rows(), problem.person
         design, self.stratum = self.rows.design, problem.stratum
-        if (width := design.shape[1]) > MAX_COLUMNS:
-            raise problem.spec.estimator.refusal(
-                f"{width:,} weights and effects of units; the limit is {MAX_COLUMNS:,}"
-            )
+        n_blocks, k = self.rows.nested.columns.shape if self.rows.nested else (0, 0)
+        width, self._nested, self._n_nested = design.shape[1], (n_blocks, k), n_blocks * k
+        if (n_rest := width - self._n_nested) > (most := min(MAX_COLUMNS, MAX_TABLE // max(width, 1))):
+            raise problem.spec.estimator.refusal(f"{n_rest:,} weights and effects of units; the limit is {most:,}")
+        self._table_shape = width, k + n_rest
         design.sum_duplicates()
         # A link joins a person to a column of the design that one of their responses uses.
         pairs = np.repeat(self.person, np.diff(design.indptr)) * max(width, 1) + design.indices
         links, link_of_entry = np.unique(pairs, return_inverse=True)
         link_person, link_column = np.divmod(links, max(width, 1))
-        self._links = link_column, np.searchsorted(link_person, np.arange(len(self.stratum) + 1))
+        self._n_links, first_link = len(links), np.searchsorted(link_person, np.arange(len(self.stratum) + 1))
+        of_links = link_column, places(*self._nested, n_rest)[link_column], first_link, link_of_entry
         # Unsigned indices spare the kernels a test for negative ones.
-        indices = problem.first_response, self.stratum, design.indptr, design.indices, *self._links, link_of_entry
+        indices = problem.first_response, self.stratum, design.indptr, design.indices, *of_links
         numbers = design.data, np.ascontiguousarray(self.rows.loadings)
         self.layout = (*(index.astype(np.uint32) for index in indices), *numbers)
 
-    def solve(self, x: np.ndarray, weight: np.ndarray, response: np.ndarray) -> Solved:
+    def absorb(self, x: np.ndarray, weight: np.ndarray, response: np.ndarray) -> Absorbed:
         """At the variances in x, for working responses on the scale of the logits with the precisions `weight`."""
-        n_persons, d, width, k = (
-            len(self.stratum),
-            self.rows.loadings.shape[1],
-            len(self.rows.parameters),
-            self.rows.n_effects,
+        n, d, factors = len(self.stratum), self.rows.loadings.shape[1], self.model.parameters.values(x).factors
+        roots, links, pulls = np.empty((n, d, d)), np.empty((self._n_links, d)), np.empty((n, d))
+        table, right = np.zeros(self._table_shape), np.zeros(self._table_shape[0])
+        sums = mixed_kernels.absorb(
+            self.layout, factors, weight, response - self.rows.offset, roots, links, pulls, table, right
         )
-        factors, unit_factors = (
-            self.model.parameters.values(x).factors,
-            [u.covariance.factor(x) for u in self.rows.units],
+        return Absorbed(factors, roots, links, pulls, Bordered.of(table, *self._nested), right, *sums)
+
+    def solve(self, x: np.ndarray, persons: Absorbed) -> Solved:
+        """At the units' variances in x."""
+        factors = [units.covariance.factor(x) for units in self.rows.units]
+        matrix = self._both_turned(persons.matrix, factors)
+        is_effect = np.arange(self._n_nested, len(persons.right)) < self.rows.n_effects
+        root = Root(
+            Bordered(matrix.blocks + np.eye(self._nested[1]), matrix.border, matrix.corner + np.diag(is_effect))
         )
-        persons = np.empty((n_persons, d, d)), np.empty((len(self._links[0]), d)), np.empty((n_persons, d))
-        lower, right = np.zeros((width, width)), np.zeros(width)
-        log_determinant, squares = mixed_kernels.absorb(
-            self.layout, factors, weight, response - self.rows.offset, *persons, lower, right
-        )
-        if k:
-            lower = self._turned(self._turned(lower + np.tril(lower, -1).T, unit_factors).T, unit_factors)
-            lower[np.arange(k), np.arange(k)] += 1
-        root = cholesky(lower, lower=True, check_finite=False)
-        pull = solve_triangular(root, self._turned(right, unit_factors), lower=True, check_finite=False)
-        logs = 2 * np.log(root.diagonal())
-        criterion = log_determinant + logs[:k].sum() + squares - pull @ pull
-        return Solved(factors, unit_factors, *persons, root, pull, criterion, logs[k:].sum())
+        return Solved(persons, factors, root, root.forward(self._turned(persons.right, factors)))
 
     def effects(self, solved: Solved, rng: np.random.Generator | None = None) -> tuple[np.ndarray, ...]:
         """The design's weights, the persons' effects and the logits: their mean, or with `rng` one joint draw."""
-        pull, pulls = (own + rng.standard_normal(own.shape) if rng else own for own in (solved.pull, solved.pulls))
-        standardised = solve_triangular(solved.root, pull, trans=1, lower=True, check_finite=False)
-        weights = self._turned(standardised, [factor.T for factor in solved.unit_factors])
+        persons = solved.persons
+        pull, pulls = (own + rng.standard_normal(own.shape) if rng else own for own in (solved.pull, persons.pulls))
+        weights = self._turned(solved.root.backward(pull), [factor.T for factor in solved.unit_factors])
         of_persons, logits = np.empty(pulls.shape), np.empty(len(self.person))
         mixed_kernels.restore(
-            self.layout, solved.factors, solved.roots, solved.links, pulls, weights, of_persons, logits
+            self.layout, persons.factors, persons.roots, persons.links, pulls, weights, of_persons, logits
         )
         return weights, of_persons, logits + self.rows.offset
 
-    def spread(self, solved: Solved, n_columns: int) -> np.ndarray:
-        """A square root of the covariance of the design's first columns, given the others."""
-        inverse = solve_triangular(solved.root[:n_columns, :n_columns], np.eye(n_columns), lower=True)
-        return self._turned(inverse, [factor.T for factor in solved.unit_factors]).T
+    def covariance(self, solved: Solved, n_columns: int) -> Bordered:
+        """Of the design's first columns, given the others."""
+        return self._both_turned(solved.root.inverse(n_columns), [factor.T for factor in solved.unit_factors])
 
-    def logit_variances(self, solved: Solved) -> np.ndarray:
-        """Of each response's random part, given the responses and the fixed weights."""
-        loadings = np.einsum("rd,rde->re", self.rows.loadings, solved.factors[self.stratum][self.person])
-        loadings = np.einsum("rde,re->rd", np.linalg.inv(solved.roots)[self.person], loadings)
-        variances, k = (loadings**2).sum(1), self.rows.n_effects
-        if k:
-            shape, shared = (len(self.stratum), len(solved.pull)), self.rows.design[:, :k]
-            links = [sparse.csr_array((own, *self._links), shape)[:, :k] for own in solved.links.T]
-            spread = self.spread(solved, k)
-            for rows in np.array_split(np.arange(len(variances)), 1 + len(variances) * k // 5_000_000):
-                through = sum(own[self.person[rows]] * loadings[rows, d, None] for d, own in enumerate(links))
-                variances[rows] += (((shared[rows] - through) @ spread) ** 2).sum(1)
-        return variances
+    def fixed_covariance(self, solved: Solved) -> np.ndarray:
+        first = self.rows.n_effects - self._n_nested
+        return self.covariance(solved, len(solved.pull)).corner[first:, first:]
 
-    def _turned(self, array: np.ndarray, factors: list[np.ndarray]) -> np.ndarray:
-        """Multiplies each unit's entries on the last axis by its factor."""
+    def logit_moments(self, solved: Solved, n_columns: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each logit's variance, and its covariance (n, d) with the person's standardised effects.
+
+        Both are given the responses and the weights of all but the design's first columns.
+        """
+        persons, table = solved.persons, self.covariance(solved, n_columns).table() if n_columns else np.zeros((0, 0))
+        variances, covariances = np.empty(len(self.person)), np.empty(self.rows.loadings.shape)
+        mixed_kernels.moments(self.layout, persons.factors, persons.roots, persons.links, table, variances, covariances)
+        return variances, covariances
+
+    def _both_turned(self, matrix: Bordered, factors: list[np.ndarray]) -> Bordered:
+        """F' matrix F, where F has each unit's factor on its diagonal."""
+        pairs, first = zip(self.rows.units, factors, strict=True), self._n_nested
+        own = next((factor for units, factor in pairs if units is self.rows.nested), np.eye(0))
+        corner = self._turned(self._turned(matrix.corner, factors, first).T, factors, first)
+        return Bordered(own.T @ matrix.blocks @ own, own.T @ self._turned(matrix.border, factors, first), corner)
+
+    def _turned(self, array: np.ndarray, factors: list[np.ndarray], first: int = 0) -> np.ndarray:
+        """Multiplies each unit's entries by its factor. The last axis has the design's columns from `first` on."""
         array = array.copy()
         for units, factor in zip(self.rows.units, factors, strict=True):
-            array[..., units.columns] = array[..., units.columns] @ factor
+            if (columns := units.columns - first)[0, 0] >= 0:
+                array[..., columns] = np.tensordot(array[..., columns], factor, 1)
         return array

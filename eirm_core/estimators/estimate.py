@@ -17,7 +17,7 @@ from eirm_core.results.fit import Fit
 
 MAX_RESPONSES = 30_000_000
 LINEAR_SIDES = {sides.ITEM, sides.PERSON, sides.PERSON_BY_ITEM, sides.VARIANCE, sides.EFFECT}
-# Imported on use, since some bring statsmodels and others compile kernels. Each has a function `estimate`.
+# Imported on use, since some compile kernels. Each has a function `estimate`.
 MODULES = {"cml": "sum_scores", "jml": "sum_scores", "pql": "quasi", "pql2": "quasi", "mql": "quasi"}
 
 

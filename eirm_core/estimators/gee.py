@@ -1,77 +1,84 @@
-"""Marginal models, by the generalised estimating equations of statsmodels."""
+"""Marginal models, by the generalised estimating equations of Liang and Zeger (1986)."""
 
-import warnings
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 from scipy import sparse
-from statsmodels.genmod import cov_struct, families
-from statsmodels.genmod.generalized_estimating_equations import GEE
 
 from eirm_core.errors import DesignError
 from eirm_core.estimators.assemble import assemble
+from eirm_core.estimators.correlations import STRUCTURES
 from eirm_core.estimators.problem import Problem
+from eirm_core.model.shard import summing
 from eirm_core.results.fit import Fit
 
-
-class Unstructured(cov_struct.Unstructured):
-    """The moments of Liang and Zeger (1986), with one dispersion. The library's own has one for each item."""
-
-    def update(self, params: np.ndarray) -> None:
-        model, n_weights = self.model, len(params)
-        mean = model.family.link.inverse(model.exog @ params + model.offset)
-        pearson, places = (model.endog - mean) / np.sqrt(mean * (1 - mean)), (model.groups, model.time[:, 0])
-        residuals, given = (sparse.csr_array((own, places)) for own in (pearson, np.ones(len(mean))))
-        n_pairs, dispersion = (given.T @ given).toarray(), pearson @ pearson / (len(mean) - n_weights)
-        divisor = np.where(n_pairs > n_weights, (n_pairs - n_weights) * dispersion, np.inf)
-        self.dep_params = (residuals.T @ residuals).toarray() / divisor
-        np.fill_diagonal(self.dep_params, 1)
-
-
-STRUCTURES = {
-    "exchangeable": cov_struct.Exchangeable,
-    "unstructured": Unstructured,
-    "independence": cov_struct.Independence,
-}
-LINKS = {"logit": families.links.Logit, "probit": families.links.Probit}
 MAX_ITEMS = 100  # of an unstructured correlation
+MAX_WEIGHTS = 4_000
+NEAR, TOLERANCE = 0.05, 1e-8  # logits
+RUNAWAY = 20.0  # logits
 MARGINAL = "The weights describe the proportions in the population. They lie nearer 0 than those of a mixed model."
+UNSOLVED = (
+    "The estimating equations have no finite solution. Remove any predictor that separates the scores, "
+    "or choose a simpler `correlation`."
+)
 
 
 def estimate(problem: Problem) -> Fit:
-    spec, model = problem.spec, problem.model
-    problem.require_binary()
-    if spec.formula and model.design.placement.formula.random:
-        raise DesignError(
-            "The method 'gee' has no random effects. Remove them from the formula, and set `correlation`."
-        )
-    if spec.correlation == "unstructured":
-        _require_one_response_each(problem)
-    rows, cluster = problem.rows(), problem.cluster[problem.person]
-    if (n_clusters := len(np.unique(cluster))) < 2:
+    _require_marginal(problem)
+    spec, rows, cluster = problem.spec, problem.rows(), problem.cluster[problem.person]
+    if not 0 < (n_weights := len(rows.fixed)) <= MAX_WEIGHTS:
+        raise spec.estimator.refusal(f"{n_weights:,} fixed weights; it takes 1 to {MAX_WEIGHTS:,}")
+    if (n_clusters := int(np.count_nonzero(np.bincount(cluster)))) < 2:
         raise DesignError(
             "The method 'gee' takes its standard errors from the differences between persons or clusters."
         )
-    design, structure = problem.dense(rows), STRUCTURES[spec.correlation]()
-    size = np.sqrt((design**2).mean(0))  # its test of convergence depends on the columns' units
-    family = families.Binomial(LINKS[spec.link]())
-    equations = GEE(problem.score, design / size, cluster, problem.item[:, None], family, structure, offset=rows.offset)
-    result = None
-    with warnings.catch_warnings(action="ignore"), suppress(ValueError):  # it ends so when its steps overflow
-        result = equations.fit(spec.max_passes)
-    if result is None or not np.isfinite(result.bse).all() or np.abs(design @ (result.params / size)).max() > 20:
-        raise DesignError(
-            "The estimating equations have no finite solution. Remove any predictor that separates the scores, "
-            "or choose a simpler `correlation`."
-        )
-    x = np.zeros(len(model.start))
-    x[rows.fixed] = result.params / size
-    covariance, passes = result.cov_params() / np.outer(size, size), len(result.fit_history["params"])
-    fit = assemble(problem, x, covariance, rows.fixed, converged=result.converged, passes=passes, notes=[MARGINAL])
-    correlations = pl.DataFrame(_correlations(problem, structure.dep_params), fit.variances.schema, orient="row")
+    structure = STRUCTURES[spec.correlation](cluster, problem.item, len(problem.item_names))
+    x, logits, passes, converged = np.zeros(len(problem.model.start)), rows.offset, 0, False
+    started = False  # from the fit to independent responses, in which separation shows
+    while not converged and passes < spec.max_passes:
+        slope, pearson = _standardised(problem, logits)
+        if started:
+            structure.update(pearson, n_weights)
+        design = sparse.diags_array(slope, format="csr") @ rows.design
+        information, residual = structure.decorrelated(design, pearson)
+        bread = _inverse(information)
+        x[rows.fixed] += bread @ (residual @ design)
+        before, logits, passes = logits, rows.design @ x[rows.fixed] + rows.offset, passes + 1
+        if not np.abs(logits - rows.offset).max() < RUNAWAY:
+            raise DesignError(UNSOLVED)
+        change = np.abs(logits - before).max()
+        converged, started = started and change < TOLERANCE, started or change < NEAR
+    scores = summing(cluster, weights=residual).tocsr() @ design
+    covariance = bread @ (scores.T @ scores).toarray() @ bread
+    fit = assemble(problem, x, covariance, rows.fixed, converged=converged, passes=passes, notes=[MARGINAL])
+    correlations = pl.DataFrame(structure.rows(problem.item_names), fit.variances.schema, orient="row")
     return replace(fit, n_clusters=n_clusters, variances=correlations)
+
+
+def _standardised(problem: Problem, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean's derivative in the logit, and the residual, each over the response's standard deviation."""
+    link = problem.model.design.models.families[0].link
+    (log_right, ratio), (log_wrong, _) = link.log_cdf(logits), link.log_cdf(-logits)
+    root_odds = np.exp((log_right - log_wrong) / 2)
+    return ratio * root_odds, np.where(problem.score == 1, 1 / root_odds, -root_odds)
+
+
+def _inverse(information: np.ndarray) -> np.ndarray:
+    try:
+        return np.linalg.inv(information)
+    except np.linalg.LinAlgError:
+        raise DesignError(UNSOLVED) from None
+
+
+def _require_marginal(problem: Problem) -> None:
+    problem.require_binary()
+    if problem.spec.formula and problem.model.design.placement.formula.random:
+        raise DesignError(
+            "The method 'gee' has no random effects. Remove them from the formula, and set `correlation`."
+        )
+    if problem.spec.correlation == "unstructured":
+        _require_one_response_each(problem)
 
 
 def _require_one_response_each(problem: Problem) -> None:
@@ -83,11 +90,3 @@ def _require_one_response_each(problem: Problem) -> None:
             "An unstructured correlation needs at most one response to each item in a person or cluster. "
             "In longitudinal data, name the occasions in a column `item`; or else choose 'exchangeable'."
         )
-
-
-def _correlations(problem: Problem, found: np.ndarray) -> list[tuple[str, float, None]]:
-    if problem.spec.correlation != "unstructured":
-        return [("working correlation", float(found), None)] if problem.spec.correlation == "exchangeable" else []
-    names = problem.item_names
-    pairs = zip(*np.triu_indices(len(names), 1), strict=True)
-    return [(f"working correlation({names[row]}, {names[column]})", found[row, column], None) for row, column in pairs]

@@ -1,7 +1,8 @@
-"""The loops of the weighted linear mixed model that quasi-likelihood and the Gibbs sampler both solve.
+"""The loops of the weighted linear mixed model that lmm, quasi-likelihood and the Gibbs sampler all solve.
 
 A person's effects are factor @ u, with u standard normal. Given the weights b of the sparse design, u is normal with
-the precision R R' and the mean R'^-1 (t - B b). `Layout` is what `Equations` hands over.
+the precision R R' and the mean R'^-1 (t - B b). `Layout` is what `Equations` hands over, and a `table` is a
+`Bordered` matrix over b.
 """
 
 import math
@@ -23,11 +24,11 @@ def absorb(
     roots: np.ndarray,
     links: np.ndarray,
     pulls: np.ndarray,
-    lower: np.ndarray,
+    table: np.ndarray,
     right: np.ndarray,
 ) -> tuple[float, float]:
     """Writes each person's R, B and t, and adds the equations that remain for b. Returns log|R R'| and the squares."""
-    first_row, stratum, first_entry, column, link_column, first_link, link_of_entry, value, loadings = layout
+    first_row, stratum, first_entry, column, link_column, place, first_link, link_of_entry, value, loadings = layout
     n_dimensions, log_determinant, squares = loadings.shape[1], 0.0, 0.0
     z = np.empty(n_dimensions)
     links[:], pulls[:], roots[:] = 0.0, 0.0, 0.0
@@ -47,8 +48,8 @@ def absorb(
                 right[column[entry]] += weighted * response[row]
                 for d in range(n_dimensions):
                     links[link_of_entry[entry], d] += weighted * z[d]
-                for other in range(first_entry[row], entry + 1):
-                    lower[column[entry], column[other]] += weighted * value[other]
+                for other in range(entry, first_entry[row + 1]):
+                    table[column[entry], place[link_of_entry[other]]] += weighted * value[other]
         for d in range(n_dimensions):
             roots[person, d, d] += 1.0
             for e in range(d + 1):
@@ -65,10 +66,11 @@ def absorb(
                 for k in range(d):
                     links[link, d] -= roots[person, d, k] * links[link, k]
                 links[link, d] /= roots[person, d, d]
+            for link in range(first_link[person], first_link[person + 1]):
                 own, at = links[link, d], link_column[link]
                 right[at] -= own * pulls[person, d]
-                for other in range(first_link[person], link + 1):
-                    lower[at, link_column[other]] -= own * links[other, d]
+                for other in range(link, first_link[person + 1]):
+                    table[at, place[other]] -= own * links[other, d]
     return log_determinant, squares
 
 
@@ -84,7 +86,7 @@ def restore(
     logits: np.ndarray,
 ) -> None:
     """Writes the persons' effects given b, and the logits. Standard normal noise added to `pulls` makes them a draw."""
-    first_row, stratum, first_entry, column, link_column, first_link, _, value, loadings = layout
+    first_row, stratum, first_entry, column, link_column, _, first_link, _, value, loadings = layout
     n_dimensions = loadings.shape[1]
     u = np.empty(n_dimensions)
     for person in range(len(stratum)):
@@ -106,6 +108,59 @@ def restore(
             for d in range(n_dimensions):
                 total += loadings[row, d] * effects[person, d]
             logits[row] = total
+
+
+@kernel
+def moments(
+    layout: Layout,
+    factors: np.ndarray,
+    roots: np.ndarray,
+    links: np.ndarray,
+    table: np.ndarray,
+    variances: np.ndarray,
+    covariances: np.ndarray,
+) -> None:
+    """Writes each logit's variance, and its covariance with u. The table, S, is the covariance of b; empty means 0."""
+    first_row, stratum, first_entry, column, link_column, place, first_link, link_of_entry, value, loadings = layout
+    n_dimensions = loadings.shape[1]
+    through, inner, z = np.zeros(links.shape), np.empty((n_dimensions, n_dimensions)), np.empty(n_dimensions)
+    for person in range(len(stratum)):
+        for d in range(n_dimensions):  # through = S B', inner = I + B S B'
+            inner[d] = 0.0
+            inner[d, d] = 1.0
+            for link in range(first_link[person], first_link[person + 1] if len(table) else first_link[person]):
+                at, own = link_column[link], links[link, d]
+                total = -table[at, place[link]] * own
+                for other in range(link, first_link[person + 1]):
+                    total += table[at, place[other]] * links[other, d]
+                    through[other, d] += table[at, place[other]] * own
+                through[link, d] += total
+                for e in range(n_dimensions):
+                    inner[d, e] += through[link, d] * links[link, e]
+        for row in range(first_row[person], first_row[person + 1]):
+            for d in range(n_dimensions):  # z = R^-1 factor' loadings
+                z[d] = 0.0
+                for e in range(n_dimensions):
+                    z[d] += loadings[row, e] * factors[stratum[person], e, d]
+                for k in range(d):
+                    z[d] -= roots[person, d, k] * z[k]
+                z[d] /= roots[person, d, d]
+            variance = 0.0
+            for entry in range(first_entry[row], first_entry[row + 1] if len(table) else first_entry[row]):
+                for other in range(entry, first_entry[row + 1]):
+                    product = value[entry] * value[other] * table[column[entry], place[link_of_entry[other]]]
+                    variance += product if other == entry else 2 * product
+            for d in range(n_dimensions - 1, -1, -1):
+                shared, total = 0.0, 0.0
+                for entry in range(first_entry[row], first_entry[row + 1]):
+                    shared += value[entry] * through[link_of_entry[entry], d]
+                for e in range(n_dimensions):
+                    total += inner[d, e] * z[e]
+                variance += z[d] * (total - 2 * shared)
+                for k in range(d + 1, n_dimensions):
+                    total -= roots[person, k, d] * covariances[row, k]
+                covariances[row, d] = (total - shared) / roots[person, d, d]
+            variances[row] = variance
 
 
 @kernel

@@ -17,7 +17,7 @@ from eirm_core.model.model import Model
 from eirm_core.model.shard import Shard
 from eirm_core.model.specification import Specification
 
-MAX_DENSE = 100_000_000
+MAX_ENTRIES = 100_000_000  # that the persons' predictors add to the design
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Rows:
 
     design     : the effects of the `units` come first, then the fixed weights
     parameters : for each column, its place among the model's parameters; -1 for the effect of a nested level
+    nested     : the most numerous units of which each person has one; their columns are the very first
     """
 
     design: sparse.csr_array
@@ -42,6 +43,7 @@ class Rows:
     loadings: np.ndarray
     parameters: np.ndarray
     units: list[UnitEffects]
+    nested: UnitEffects | None
 
     @property
     def n_effects(self) -> int:
@@ -121,41 +123,42 @@ class Problem:
 
     def rows(self) -> Rows:
         model, side = self.model, np.array(self.model.parameters.sides)
-        at, values = model.parameters.positions, model.parameters.values(np.zeros(len(side)))
-        predictor = model.cells.first_predictor[self.cell]
-        covariates = [np.ones(len(predictor)), *(self._stacked("covariates").T if at.coefficients.shape[1] > 1 else ())]
-        loadings = sum(x[:, None] * values.coefficients[predictor, k, 1:] for k, x in enumerate(covariates))
-        assert isinstance(loadings, np.ndarray)
-        affine = sparse.hstack([model.parameters.matrix, sparse.csr_array(model.parameters.offset[:, None])], "csr")
+        logits, loadings = self._logits()
+        nested = self._nested_effects(loadings)
+        blocks = nested + [(block, own.units.labels, logits[:, own.index.ravel()]) for own, block in model.shared]
+        widths = [matrix.shape[1] for *_, matrix in blocks]
+        order = sorted(range(len(blocks)), key=lambda k: -widths[k] if k < len(nested) else 0)
+        ends = dict(zip(order, np.cumsum([widths[k] for k in order], dtype=int), strict=True))
+        units = [
+            UnitEffects(block, labels, np.arange(ends[k] - widths[k], ends[k]).reshape(len(labels), -1))
+            for k, (block, labels, _) in enumerate(blocks)
+        ]
+        in_first_logit = np.bincount(logits.indices, np.abs(logits.data), len(side) + 1)[:-1] > 0
+        fixed = np.flatnonzero(~np.isin(side, (sides.VARIANCE, sides.EFFECT)) & in_first_logit)
+        design = sparse.hstack([*(blocks[k][2] for k in order), logits[:, fixed]], "csr")
+        places = np.concatenate([*(own.index.ravel() for own, _ in model.shared), fixed])
+        places = np.append(np.full(design.shape[1] - len(places), -1), places)
+        offset = logits[:, [-1]].toarray()[:, 0]
+        return Rows(design, offset, loadings, places, units, units[order[0]] if nested else None)
+
+    def _logits(self) -> tuple[sparse.csr_array, np.ndarray]:
+        """Each response's first logit, as weights of the parameters and then an offset; and its loadings."""
+        parameters, predictor = self.model.parameters, self.model.cells.first_predictor[self.cell]
+        at, values = parameters.positions, parameters.values(np.zeros(len(parameters.names)))
         regressors = sparse.csr_array(self._stacked("regressors"))
+        if np.diff(regressors.indptr) @ np.diff(self.first_response) > MAX_ENTRIES:
+            raise self.spec.estimator.refusal(
+                f"{regressors.shape[1]:,} predictors of persons to {len(predictor):,} responses; "
+                f"the limit of their product is {MAX_ENTRIES:,}"
+            )
+        covariates = [np.ones(len(predictor)), *(self._stacked("covariates").T if at.coefficients.shape[1] > 1 else ())]
+        loadings = np.sum([x[:, None] * values.coefficients[predictor, k, 1:] for k, x in enumerate(covariates)], 0)
+        affine = sparse.hstack([parameters.matrix, sparse.csr_array(parameters.offset[:, None])], "csr")
         parts = [_scaled(affine[at.coefficients[predictor, k, 0]], x) for k, x in enumerate(covariates)]
         for d, loading in enumerate(loadings.T):
             theta = affine[at.means[self.stratum, d]] + regressors @ affine[at.regression[: regressors.shape[1], d]]
             parts.append(_scaled(theta[self.person], loading))
-        logits = sum(parts[1:], parts[0])
-        blocks = self._nested_effects(loadings) + [
-            (block, own.units.labels, logits[:, own.index.ravel()]) for own, block in model.shared
-        ]
-        ends = np.cumsum([matrix.shape[1] for *_, matrix in blocks], dtype=int)
-        units = [
-            UnitEffects(block, labels, np.arange(end - matrix.shape[1], end).reshape(len(labels), -1))
-            for (block, labels, matrix), end in zip(blocks, ends, strict=True)
-        ]
-        in_first_logit = np.bincount(logits.indices, np.abs(logits.data), len(side) + 1)[:-1] > 0
-        fixed = np.flatnonzero(~np.isin(side, (sides.VARIANCE, sides.EFFECT)) & in_first_logit)
-        design = sparse.hstack([*(matrix for *_, matrix in blocks), logits[:, fixed]], "csr")
-        places = np.concatenate([*(own.index.ravel() for own, _ in model.shared), fixed])
-        places = np.append(np.full(design.shape[1] - len(places), -1), places)
-        return Rows(design, logits[:, [-1]].toarray()[:, 0], loadings, places, units)
-
-    def dense(self, rows: Rows) -> np.ndarray:
-        """The design, for a library that takes no sparse one."""
-        n, k = rows.design.shape
-        if not k or n * k > MAX_DENSE:
-            raise self.spec.estimator.refusal(
-                f"{k:,} fixed weights to {n:,} responses; it takes 1 to {MAX_DENSE // n:,}"
-            )
-        return rows.design.toarray()
+        return sum(parts[1:], parts[0]), loadings
 
     def _nested_effects(self, loadings: np.ndarray) -> list[tuple[Covariance, list[str], sparse.csr_array]]:
         found, blocks, designs = [], iter(self.model.of_levels), iter(self._stacked("level_designs").T)

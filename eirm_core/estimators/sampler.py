@@ -34,6 +34,7 @@ class Chain:
 
 class Sampler:
     def __init__(self, problem: Problem) -> None:
+        problem.require_binary()
         self.problem, self.spec, self.equations = problem, problem.spec, Equations(problem)
         labels = problem.model.design.persons.strata.labels
         self.of_persons = [
@@ -48,7 +49,7 @@ class Sampler:
         logits = rng.normal(0, 2, len(rows.offset))
         xs, kept, checks = np.empty((spec.draws, len(x))), np.empty((spec.draws, len(rows.parameters))), []
         for number in range(-spec.warmup, spec.draws):
-            solved = self.equations.solve(x, *self._augmented(rng, logits))
+            solved = self.equations.solve(x, self.equations.absorb(x, *self._augmented(rng, logits)))
             weights, of_persons, logits = self.equations.effects(solved, rng)
             for places, block in self.of_persons:
                 self._draw_covariance(rng, block, of_persons[places], x)

@@ -12,7 +12,7 @@ from eirm_core.estimators.assemble import assemble
 from eirm_core.estimators.problem import Problem
 from eirm_core.model import register as sides
 from eirm_core.model.families import Adjacent, Sequential
-from eirm_core.model.scale import least_squares
+from eirm_core.model.linear_algebra import least_squares
 from eirm_core.results.fit import Fit
 
 MAX_STEPS = 5_000

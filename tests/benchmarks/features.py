@@ -111,7 +111,7 @@ FEATURES = {
     **{name: (estimator(name), ["short", "schools"]) for name in ("pql2", "mql")},
     "pql": (estimator("pql"), ["short", "adaptive", "groups", "schools"]),
     "gibbs, 100 draws": (estimator("gibbs", chains=2, warmup=10, draws=40), ["short", "adaptive", "schools"]),
-    "gee": (marginal, ["short", "adaptive", "schools"]),
+    "gee": (marginal, ["short", "schools"]),
     "lmm": (estimator("lmm"), ["short", "adaptive", "ratings"]),
     "dif": (dif, SHAPES),
     "item fit": (of_fit(eirm.item_fit), SHAPES),

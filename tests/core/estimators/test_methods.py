@@ -68,6 +68,29 @@ def test_gee_errors_are_the_sandwich_over_clusters():
     assert m.n_clusters == 20 and m.parameters.row(0)[1:3] == pytest.approx((np.log(p / (1 - p)), se))
 
 
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_exchangeable_gee_agrees_with_statsmodels(link):
+    import statsmodels.api as sm
+
+    data = LONG.filter(pl.col("id") <= 50, pl.int_range(pl.len()) % 7 > 0).with_columns(constant=1.0)
+    m = fit(data, formula="r2 ~ do + Anger", method="gee", link=link)
+    family = sm.families.Binomial(getattr(sm.families.links, link.capitalize())())
+    y, design, ids = (data[names].to_numpy() for names in ("r2", ["constant", "do", "Anger"], "id"))
+    other = sm.GEE(y, design, ids, family=family, cov_struct=sm.cov_struct.Exchangeable()).fit(ctol=1e-9)
+    assert_allclose(m.parameters.select("estimate", "se").to_numpy().T, [other.params, other.bse], rtol=1e-5)
+    assert m.variances["estimate"][0] == pytest.approx(other.cov_struct.dep_params, rel=1e-5)
+
+
+def test_a_linear_model_without_a_residual_is_refused():
+    with pytest.raises(InputError, match="no residual"):
+        fit(LONG.filter(pl.col("id") < 9).with_columns(copy="r2"), formula="r2 ~ copy + (1 | id)", method="lmm")
+
+
+def test_working_correlations_that_form_no_matrix_are_refused():
+    with pytest.raises(InputError, match="do not form a correlation matrix"):
+        fit(LONG, formula="r2 ~ btype + Anger", method="gee", correlation="unstructured")
+
+
 def test_a_random_intercept_is_the_analysis_of_variance():
     scores = WIDE[:60].select(NAMES[:6]).to_numpy()
     error = ((scores - scores.mean(0) - scores.mean(1)[:, None] + scores.mean()) ** 2).sum() / (59 * 5)

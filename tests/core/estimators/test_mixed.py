@@ -91,6 +91,18 @@ def test_the_posterior_lies_at_the_marginal_likelihood(settings):
     assert_allclose(summary.select("estimate", "se"), summary.select("mean", "sd"), rtol=1e-6)
 
 
+def test_thousands_of_schools_of_one_share_out_the_variance_of_persons():
+    """Nine schools in ten have one pupil, so the others alone tell the two variances apart."""
+    rng, n = np.random.default_rng(5), 10_000
+    school = np.repeat(np.arange(n), np.where(np.arange(n) % 10, 1, 10))[:n]
+    theta = rng.normal(0, 0.6, n) + rng.normal(0, 0.5, n)[school]
+    scores = {f"i{k}": (rng.logistic(size=n) < theta).astype(int) for k in range(8)}
+    data, formula = pl.DataFrame({"id": range(n), "school": school} | scores), "~ 1 + (1 | id) + (1 | school)"
+    m = fit(data, list(scores), formula=formula, method="pql2")
+    assert m.converged and m.effects.height > 5000
+    assert_allclose(errors_in_se(m, {"var(id)": 0.36, "var(school)": 0.25}), [0, 0], atol=3)
+
+
 def test_a_variance_of_zero_is_named():
     data = LONG.filter(pl.col("id") <= 60).with_columns(half=pl.col("r2").sum().over("id").rank("dense") % 2)
     m = fit(data, formula="r2 ~ btype + (1 | id) + (1 | half)", method="pql")

@@ -1,0 +1,95 @@
+"""The variances of a linear mixed model, by its likelihood or its restricted likelihood."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import OptimizeResult, minimize
+
+from eirm_core.estimators.equations import Equations, Solved
+from eirm_core.model import register as sides
+from eirm_core.model.covariance import NONE
+from eirm_core.model.shard import summing
+
+PRECISION = 1e-6  # of the gradient, for the root of each response; rounding hides the gain from a smaller one
+STEP = 3e-3  # of a difference, in standard errors
+
+
+class VarianceSearch:
+    """It counts in rough standard errors, so one tolerance suits a variance over six schools or a million persons.
+
+    profiled : the weights are known only up to a dispersion, against which the variances are then measured
+    places   : of the variances' parameters in x
+    """
+
+    def __init__(self, equations: Equations, reml: bool, profiled: bool = False) -> None:
+        self.equations, self.profiled, model, rows = equations, profiled, equations.model, equations.rows
+        self.n_integrated = len(rows.parameters) if reml else rows.n_effects
+        self.df = len(rows.offset) - reml * len(rows.fixed)
+        self.places = np.flatnonzero(np.equal(model.parameters.sides, sides.VARIANCE))
+        self._of_factors = model.parameters.matrix[model.parameters.positions.factors.ravel()][:, self.places]
+        self._of_units = np.flatnonzero(np.isin(self.places, [k for u in rows.units for k in u.covariance.parameters]))
+        self._scale, self._inverse_hessian = _rough_errors(equations)[self.places], np.eye(len(self.places))
+
+    def improve(self, x: np.ndarray, working: tuple[np.ndarray, ...], slack: float, max_steps: int) -> OptimizeResult:
+        """Moves x to the best variances, as far as `slack` times the finest tolerance. Later searches start wiser."""
+        tolerance = slack * PRECISION * np.sqrt(self.df)
+        options = {"gtol": tolerance, "hess_inv0": self._inverse_hessian, "maxiter": max_steps}
+        found = minimize(self._function(x, working), x[self.places] / self._scale, (), "BFGS", True, options=options)
+        x[self.places] = found.x * self._scale
+        if np.linalg.eigvalsh(learnt := (found.hess_inv + found.hess_inv.T) / 2)[0] > 1e-6:
+            self._inverse_hessian = learnt
+        return found
+
+    def covariance(self, x: np.ndarray, working: tuple[np.ndarray, ...]) -> np.ndarray:
+        function, at = self._function(x, working), x[self.places] / self._scale
+        moves = STEP * np.eye(len(at))
+        hessian = np.reshape([function(at + move)[1] - function(at - move)[1] for move in moves], moves.shape)
+        return np.linalg.pinv((hessian + hessian.T) / (8 * STEP), hermitian=True) * np.outer(self._scale, self._scale)
+
+    def dispersion(self, solved: Solved) -> float:
+        return solved.squares / self.df if self.profiled else 1.0
+
+    def deviance(self, solved: Solved) -> float:
+        """Unless it is profiled, up to a constant."""
+        of_residuals = self.df * (1 + np.log(2 * np.pi * self.dispersion(solved))) if self.profiled else solved.squares
+        return float(solved.log_determinant(self.n_integrated) + of_residuals)
+
+    def _function(
+        self, start: np.ndarray, working: tuple[np.ndarray, ...]
+    ) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+        def deviance_and_gradient(at: np.ndarray) -> tuple[float, np.ndarray]:
+            x, equations = start.copy(), self.equations
+            x[self.places] = at * self._scale
+            solved = equations.solve(x, equations.absorb(x, *working))
+            gradient = self._factor_gradient(solved, *working).ravel() @ self._of_factors * self._scale
+            for k in self._of_units:  # differences are cheap here, since the persons stay absorbed
+                move = STEP * self._scale[k] * (np.arange(len(x)) == self.places[k])
+                up, down = (self.deviance(equations.solve(x + sign * move, solved.persons)) for sign in (1, -1))
+                gradient[k] = (up - down) / (2 * STEP)
+            return self.deviance(solved), gradient
+
+        return deviance_and_gradient
+
+    def _factor_gradient(self, solved: Solved, weight: np.ndarray, response: np.ndarray) -> np.ndarray:
+        """(n_strata, d, d): twice the sum of weight x loading x E[(logit - response) u], for the persons' u."""
+        equations, factors = self.equations, solved.persons.factors
+        weighted, n_strata = equations.rows.loadings * weight[:, None], len(factors)
+        covariances = equations.logit_moments(solved, self.n_integrated)[1]
+        by_person = summing(equations.person, len(equations.stratum))
+        pull = by_person @ (weighted * (response - equations.effects(solved)[2])[:, None])
+        mean = np.einsum("pd,pde->pe", pull, factors[equations.stratum]) / self.dispersion(solved)
+        own = np.stack([by_person @ (column[:, None] * covariances) for column in weighted.T], 1)
+        own -= pull[:, :, None] * mean[:, None]
+        return 2 * (summing(equations.stratum, n_strata) @ own.reshape(len(own), -1)).reshape(factors.shape)
+
+
+def _rough_errors(equations: Equations) -> np.ndarray:
+    """(n_parameters,) each effect's starting standard deviation, over the root of the number of its units."""
+    model, labels = equations.model, equations.model.design.persons.strata.labels
+    sizes = dict(zip(labels, np.bincount(equations.stratum, minlength=len(labels)), strict=True))
+    blocks = [(block, sizes[block.stratum]) for _, block in model.of_persons]
+    errors = np.ones(len(model.start))
+    for block, n in [*blocks, *((units.covariance, len(units.labels)) for units in equations.rows.units)]:
+        rows, columns = np.nonzero(block.index != NONE)
+        errors[block.index[rows, columns]] = np.sqrt(np.diag(block.matrix(model.start))[rows] / max(n, 1))
+    return errors

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 from scipy.special import ndtr
 
 from eirm_core.analysis.applying import read_for
+from eirm_core.analysis.simulation import Simulator
+from eirm_core.diagnostics.pairs import pair_sums
 from eirm_core.diagnostics.posteriors import solution_of
 from eirm_core.errors import DesignError, InputError
 from eirm_core.model.families import Sequential
+from eirm_core.model.new_data import NewData
 from eirm_core.results.fit import Fit
 
 MAX_ITEMS = 2_000
@@ -57,11 +59,18 @@ def log_odds_ratios(fit: Fit, data: Any = None, *, simulations: int = 20, seed: 
     if not (isinstance(simulations, Integral) and simulations >= N_KEPT and isinstance(seed, Integral)):
         raise InputError(f"`simulations` must be a whole number of at least {N_KEPT}, and `seed` a whole number.")
     fit.specification.estimator.require_population("a simulation")
-    names, observed = _counts(fit, data)
+    new = read_for(fit, data, None, None, None)
+    if len(names := new.items.frame["item"].cast(pl.String)) > MAX_ITEMS:
+        raise DesignError(f"The odds ratios are limited to {MAX_ITEMS:,} items, and the model has {len(names):,}.")
+    if not new.has_responses:
+        raise InputError("The data have no responses to compare with the model.")
+    observed, simulator = _counts(fit, new, *_responses(fit, new)), Simulator(fit, new)
+    cases = simulator.cases[np.argsort(new.person[simulator.cases], kind="stable")]
     first, second = np.nonzero(np.triu(observed.sum(0), 1))
     observed, total, simulated = observed[:, first, second], 0.0, []
     for number in range(simulations):
-        counts = _counts(fit, fit.simulate(data, seed=seed * 1_000_003 + number))[1][:, first, second]
+        scores = simulator.scores(seed * 1_000_003 + number)
+        counts = _counts(fit, new, new.person[cases], new.item[cases], scores[cases])[:, first, second]
         total += counts
         simulated.append(_log_odds_ratio(counts))
     real, expected = _log_odds_ratio(observed), _log_odds_ratio(np.divide(total, simulations))
@@ -99,30 +108,24 @@ def marginal_probit(fit: Fit) -> MarginalProbit:
     return MarginalProbit(pl.DataFrame(items, nan_to_null=True), pl.DataFrame(pairs))
 
 
-def _counts(fit: Fit, data: Any) -> tuple[pl.Series, np.ndarray]:
-    """The items, and (4, n_items, n_items) persons who are high on both, the first, the second and neither."""
-    new, rules, weight = read_for(fit, data, None, None, None), fit.specification.missing, fit.specification.weight
-    names, top = new.items.frame["item"].cast(pl.String), new.items.frame["max_score"].to_numpy()
-    if len(names) > MAX_ITEMS:
-        raise DesignError(f"The odds ratios are limited to {MAX_ITEMS:,} items, and the model has {len(names):,}.")
-    if not new.has_responses:
-        raise InputError("The data have no responses to compare with the model.")
-    dataset, counts, total = new.answered(rules)[0], np.zeros((4, len(names), len(names))), 0.0
-    for partition in dataset.partitions:
-        given = partition.responses(rules, [])
-        n = len(given.offsets) - 1
-        weights = partition.persons([weight])[weight].cast(pl.Float64).to_numpy() if weight else np.ones(n)
-        person, is_high = np.repeat(np.arange(n), np.diff(given.offsets)), 2 * given.score >= top[given.item]
-        high, low = (
-            sparse.csr_array((1.0 * own, (person, given.item)), (n, len(names))) for own in (is_high, ~is_high)
-        )
-        if (high + low).max() > 1:
-            raise DesignError(
-                "Odds ratios need at most one response of a person to each item; these data have repeats."
-            )
-        counts += [((one.T * weights) @ other).toarray() for one in (high, low) for other in (high, low)]
-        total += weights.sum()
-    return names, counts * dataset.n_persons / total
+def _responses(fit: Fit, new: NewData) -> list[np.ndarray]:
+    """The person, the item and the score of each, person by person."""
+    dataset, order = new.answered(fit.specification.missing)
+    parts = [partition.responses(fit.specification.missing, []) for partition in dataset.partitions]
+    person = np.repeat(order, np.concatenate([np.diff(part.offsets) for part in parts]))
+    item, score = np.concatenate([part.item for part in parts]), np.concatenate([part.score for part in parts])
+    by_person = np.argsort(person, kind="stable")
+    return [own[by_person] for own in (person, item, score)]
+
+
+def _counts(fit: Fit, new: NewData, person: np.ndarray, item: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """(4, n_items, n_items) persons who are high on both, the first, the second and neither."""
+    column, top, n = fit.specification.weight, new.items.frame["max_score"].to_numpy(), new.persons.height
+    weights = new.persons[column].cast(pl.Float64).to_numpy() if column else np.ones(n)
+    sums = pair_sums(np.searchsorted(person, np.arange(n + 1)), item, len(top))
+    weight, high = (weights / weights.mean())[person], 1.0 * (2 * score >= top[item])
+    mixed = sums(weight * high, 1 - high)
+    return np.array([sums(weight * high, high), mixed, mixed.T, sums(weight * (1 - high), 1 - high)])
 
 
 def _log_odds_ratio(counts: np.ndarray) -> np.ndarray:

@@ -35,10 +35,8 @@ class Hypotheses:
         self.terms = [term_of(name) for name in self.names]
 
     def each_term(self) -> list[Hypothesis]:
-        terms = dict.fromkeys(
-            term for term, is_variance in zip(self.terms, self.is_variance, strict=True) if not is_variance
-        )
-        return [self._all_zero(term, np.equal(self.terms, term)) for term in terms]
+        terms = np.array(self.terms)
+        return [self._all_zero(term, terms == term) for term in dict.fromkeys(terms[~self.is_variance].tolist())]
 
     def read(self, written: Written) -> Hypothesis:
         """A parameter, a term, a pattern with '*', an equation, weights by name, or a matrix of weights."""

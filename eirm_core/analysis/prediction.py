@@ -9,8 +9,8 @@ import polars as pl
 from eirm_core.analysis.applying import apply, chosen_levels, estimated_effects, require_free_names
 from eirm_core.engine import Threads
 from eirm_core.errors import InputError
-from eirm_core.estimation.accuracy import Rules
-from eirm_core.estimation.rules import Adaptive
+from eirm_core.estimation.batch import batches
+from eirm_core.estimation.nodes import standardised
 from eirm_core.model.applied import Applied
 from eirm_core.model.families import Family
 from eirm_core.model.new_data import NewData
@@ -21,7 +21,7 @@ from eirm_core.model.shard import Shard
 from eirm_core.results.fit import Fit
 
 TYPES = ("response", "probabilities", "link")
-CHUNK = 200_000  # cases
+CHUNK = 50_000  # cases
 
 
 def predict(fit: Fit, new: NewData, type: str, effects: bool | str | Sequence[str]) -> pl.DataFrame:
@@ -41,28 +41,34 @@ def predict(fit: Fit, new: NewData, type: str, effects: bool | str | Sequence[st
     }[type]
     require_free_names(fit, names)
     table = np.full((len(names), len(new.item)), np.nan)
-    for cases, family, eta in predictors(applied, values, theta):
+    for cases, family, eta in predictors(applied, values, theta, np.flatnonzero(new.item >= 0)):
         found = eta[: family.n_steps] if type == "link" else probabilities(family, eta)
         found = np.arange(len(found))[None] @ found if type == "response" else found
         table[: len(found), cases] = found
     return new.labels().hstack([pl.Series(name, row, nan_to_null=True) for name, row in zip(names, table, strict=True)])
 
 
-def predictors(applied: Applied, values: Values, theta: np.ndarray) -> Iterator[tuple[np.ndarray, Family, np.ndarray]]:
-    """Some cases at a time, with their family and their linear predictors (n_predictors, n_cases)."""
+def predictors(
+    applied: Applied, values: Values, theta: np.ndarray, wanted: np.ndarray
+) -> Iterator[tuple[np.ndarray, Family, np.ndarray]]:
+    """Some of the `wanted` cases at a time, with their family and their linear predictors (n_predictors, n_cases)."""
     new, design, on_items = applied.new, applied.design, applied.design.on_items
     products, keys = tuple(on_items.covariates)[1:], on_items.survey.cells
     names = [ITEM_ROW, *(keys.values.columns if keys else ())]
     names += [name for parts in products for factor, _ in parts for name in (new.layout.id, *factor.variables)]
-    features, calibrated = np.column_stack([np.ones(len(theta)), theta]), np.flatnonzero(new.item >= 0)
-    for cases in np.split(calibrated, np.arange(CHUNK, len(calibrated), CHUNK)):
+    features, kinds = np.column_stack([np.ones(len(theta)), theta]), on_items.cells.kinds
+    kind_of, place = np.empty((2, len(on_items.cells)), int)
+    for number, kind in enumerate(kinds):
+        kind_of[kind.cells], place[kind.cells] = number, np.arange(len(kind.cells))
+    tables = [values.coefficients[kind.predictors] for kind in kinds]
+    for cases in np.split(wanted, np.arange(CHUNK, len(wanted), CHUNK)):
         frame = new.variables(names, cases)
         cell = design.cell_of(frame)
         covariates = np.column_stack([np.ones(len(cases)), dense(design.encoding, products, frame, new.layout.id)])
-        for kind in on_items.cells.kinds:
-            own = np.flatnonzero(np.isin(cell, kind.cells))
-            coefficients = values.coefficients[kind.predictors[:, np.searchsorted(kind.cells, cell[own])]]
-            eta = np.einsum("jncf,nc,nf->jn", coefficients, covariates[own], features[new.person[cases[own]]])
+        for number, (kind, table) in enumerate(zip(kinds, tables, strict=True)):
+            own = np.flatnonzero(kind_of[cell] == number)
+            of_cases = covariates.take(own, 0), features.take(new.person[cases[own]], 0)
+            eta = np.einsum("jncf,nc,nf->jn", table.take(place[cell[own]], 1), *of_cases)
             yield cases[own], kind.family, eta
 
 
@@ -84,10 +90,10 @@ def _conditional_modes(fit: Fit, applied: Applied) -> np.ndarray:
     prior_means = applied.prior_means(values, known)
     dataset, order = applied.new.answered(fit.specification.missing)
     model = applied.model(dataset, values)
-    laplace = Rules(Adaptive(values.n_dimensions, 1), ()).integrand(model, values)
     modes, start = np.zeros(prior_means.shape), 0
     for shard in applied.engine.sweep(lambda arrays: Shard(**arrays), model.sources):
-        rows = order[start + shard.row]
-        modes[rows] = laplace.open(shard).at(prior_means[rows]).mean - prior_means[rows]
+        for batch in batches(shard, model.cells, values, 1):
+            rows, factors = order[start + shard.row[batch.persons]], values.factors[shard.stratum[batch.persons]]
+            modes[rows] = np.einsum("nde,ne->nd", factors, standardised(batch, prior_means[rows], factors)[1].mode()[0])
         start += len(shard)
     return modes

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -10,6 +11,7 @@ import polars as pl
 from eirm_core.analysis import keyed
 from eirm_core.analysis.applying import apply, chosen_levels, known_effects
 from eirm_core.analysis.prediction import predictors, probabilities
+from eirm_core.data import scoring
 from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import NOT_GIVEN
 from eirm_core.data.readers.table import ROW
@@ -22,23 +24,48 @@ from eirm_core.model.new_data import NewData
 from eirm_core.results.fit import Fit
 
 
+class Column(NamedTuple):
+    """A column of responses, as it was given if it was. `item` has each row's place among the `rules`."""
+
+    name: str
+    answers: pl.Series | None
+    rules: list[Rule]
+    item: np.ndarray
+
+
+class Simulator:
+    """Draws a score for each case that was given, and -1 for the others."""
+
+    def __init__(self, fit: Fit, new: NewData, effects: bool | str | Sequence[str] = True) -> None:
+        self.fit, self.new, self.levels = fit, new, chosen_levels(fit, effects)
+        if not isinstance(effects, bool) and fit.id in self.levels:
+            raise InputError(f"Persons are always drawn anew. Take '{fit.id}' out of `effects`.")
+        self.applied, self.repeat = apply(fit, new, Threads()), _repeats(new)
+        self.cases = np.flatnonzero(np.stack([_given(column, new.frame.height) for column in _columns(new)]).T)
+
+    def scores(self, seed: int) -> np.ndarray:
+        new, applied, ids = self.new, self.applied, self.new.persons[self.fit.id].to_list()
+        drawn = partial(_unit_effects, self.fit, self.levels, seed)
+        values = applied.values(drawn)
+        z = keyed.normal(keyed.keys(seed, "person", ids), values.n_dimensions)
+        theta = applied.prior_means(values, drawn) + np.einsum("nde,ne->nd", values.factors[applied.stratum], z)
+        of_person, of_item = keyed.keys(seed, "response", ids), keyed.keys(seed, "item", new.items.frame["item"])
+        scores = np.full(len(new.item), -1, np.int8)
+        for cases, family, eta in predictors(applied, values, theta, self.cases):
+            chance = keyed.uniform(of_person[new.person[cases]] ^ of_item[new.item[cases]], self.repeat[cases])
+            scores[cases] = (probabilities(family, eta)[:-1].cumsum(0) < chance).sum(0)
+        return scores
+
+
 def simulate(fit: Fit, new: NewData, seed: int, effects: bool | str | Sequence[str]) -> pl.DataFrame:
     if not isinstance(seed, Integral):
         raise InputError(f"The seed must be a whole number, not {seed!r}.")
-    if not isinstance(effects, bool) and fit.id in chosen_levels(fit, effects):
-        raise InputError(f"Persons are always drawn anew. Take '{fit.id}' out of `effects`.")
-    applied, ids = apply(fit, new, Threads()), new.persons[fit.id]
-    drawn = partial(_unit_effects, fit, chosen_levels(fit, effects), seed)
-    values = applied.values(drawn)
-    z = keyed.normal(keyed.keys(seed, "person", ids), values.n_dimensions)
-    theta = applied.prior_means(values, drawn) + (values.factors[applied.stratum] @ z[..., None])[..., 0]
-    of_person, of_item = keyed.keys(seed, "response", ids), keyed.keys(seed, "item", new.items.frame["item"])
-    repeat, scores = _repeats(new), np.full(len(new.item), -1, np.int8)
-    for cases, family, eta in predictors(applied, values, theta):
-        chance = keyed.uniform(of_person[new.person[cases]] ^ of_item[new.item[cases]], repeat[cases])
-        scores[cases] = (probabilities(family, eta)[:-1].cumsum(0) < chance).sum(0)
-    frame = new.frame.drop(ROW).hstack(new.answers.get_columns()).with_columns(_response_columns(new, scores))
-    return frame.select(list(dict.fromkeys([*new.columns, *frame.columns])))
+    scores = Simulator(fit, new, effects).scores(seed)
+    by_column = scores[None] if new.layout.response else scores.reshape(new.persons.height, -1).T
+    width = int(new.items.frame["max_score"].to_numpy().max()) + 1
+    written = [_written(column, own, width) for column, own in zip(_columns(new), by_column, strict=True)]
+    columns = {column.name: column for column in (*new.frame.drop(ROW), *new.answers, *written)}
+    return pl.DataFrame([columns[name] for name in dict.fromkeys([*new.columns, *columns])])
 
 
 def _unit_effects(fit: Fit, levels: set[str], seed: int, spread: Spread, labels: list[str]) -> np.ndarray:
@@ -59,34 +86,33 @@ def _repeats(new: NewData) -> np.ndarray:
     return new.frame.with_columns(pairs).select(rank).to_series().to_numpy()
 
 
-def _response_columns(new: NewData, scores: np.ndarray) -> list[pl.Series]:
-    rules = [new.items.table.rules[item] for item in new.items.frame["item"]]
+def _columns(new: NewData) -> list[Column]:
+    rules, answers = new.items.table.rules, new.answers.to_dict() if new.has_responses else {}
     if response := new.layout.response:
-        return [_written(new, response, rules, new.item, scores)]
-    by_item = scores.reshape(new.persons.height, -1).T
-    return [
-        _written(new, item, [new.items.table.rules[item]], np.zeros(len(own), int), own)
-        for item, own in zip(new.items.chosen, by_item, strict=True)
-    ]
+        return [Column(response, answers.get(response), [rules[item] for item in new.items.frame["item"]], new.item)]
+    return [Column(item, answers.get(item), [rules[item]], np.zeros(1, int)) for item in new.items.chosen]
 
 
-def _written(new: NewData, name: str, rules: list[Rule], item: np.ndarray, scores: np.ndarray) -> pl.Series:
-    """The column with an answer that earns each score. What was not given, or not calibrated, stays as it was."""
-    given = name in new.answers and new.has_responses
-    old = new.answers[name] if given else pl.Series(name, dtype=pl.Int8).extend_constant(None, len(item))
+def _given(column: Column, n_rows: int) -> np.ndarray:
+    if column.answers is None:
+        return np.broadcast_to(column.item >= 0, n_rows)
+    codes, position = scoring.distinct(column.answers)
+    is_given = np.array([[rule.cell(code) != NOT_GIVEN for code in codes] for rule in column.rules])
+    return is_given[column.item, position] & (column.item >= 0)
+
+
+def _written(column: Column, scores: np.ndarray, width: int) -> pl.Series:
+    """The column with an answer that earns each score below `width`. Where none was drawn, it stays as it was."""
+    name, old, rules, item = column
+    old = pl.Series(name, dtype=pl.Int8).extend_constant(None, len(scores)) if old is None else old
     distinct = old.unique().sort()
     spelling = dict(zip(map(as_code, distinct), as_text(distinct), strict=True))
-    width = int(new.items.frame["max_score"].to_numpy().max()) + 1
     answers = pl.Series([answer for rule in rules for answer in _answers(rule, spelling, width)], dtype=pl.String)
-    kept = item < 0
-    if given:
-        is_absent = np.array([[rule.cell(as_code(value)) == NOT_GIVEN for value in distinct] for rule in rules])
-        position = old.replace_strict(distinct, range(len(distinct)), return_dtype=pl.Int64).to_numpy()
-        kept = kept | is_absent[item, position]
-    drawn = answers.gather(np.where(kept, 0, item * width + scores))
-    column = as_text(old).zip_with(pl.Series(kept), drawn).alias(name)
-    typed = column == "true" if old.dtype == pl.Boolean else column.cast(old.dtype, strict=False)
-    return typed if typed.null_count() == column.null_count() else column
+    typed = answers == "true" if old.dtype == pl.Boolean else answers.cast(old.dtype, strict=False)
+    kept, place = pl.Series(scores < 0), np.where(scores < 0, 0, item * width + scores).astype(np.uint32)
+    if typed.null_count() > answers.null_count() and (typed.is_null().gather(place) & ~kept).any():
+        old, typed = as_text(old), answers
+    return old.zip_with(kept, typed.gather(place))
 
 
 def _answers(rule: Rule, spelling: dict[str | None, str], width: int) -> list[str | None]:

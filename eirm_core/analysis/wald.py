@@ -5,9 +5,11 @@ Graubard (1990). With many clusters they are the normal and the chi-square.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 from scipy.special import chdtrc, fdtrc, ndtr, ndtri, stdtr, stdtrit
 
 from eirm_core.analysis.hypotheses import Hypotheses, Hypothesis, Written
@@ -102,24 +104,37 @@ def _moments(fit: Fit, hypothesis: Hypothesis) -> tuple[np.ndarray, np.ndarray]:
     if (((weights != 0).sum(1) == 1) & weights[:, is_variance].any(1) & (hypothesis.value == 0)).any():
         raise InputError("A variance of 0 lies on the boundary, where a Wald test fails. Use compare() on two fits.")
     covariance = np.nan_to_num(fit.covariance[np.ix_(used, used)])
-    return weights @ rows["estimate"].to_numpy() - hypothesis.value, weights @ covariance @ weights.T
+    sums = sparse.csr_array(weights)  # a term may have thousands of parameters
+    return sums @ rows["estimate"].to_numpy() - hypothesis.value, sums @ (sums @ covariance).T
 
 
 def _joint_test(fit: Fit, hypothesis: Hypothesis) -> tuple[str, float, int, float, str]:
     departure, covariance = _moments(fit, hypothesis)
     sd, m = np.sqrt(np.maximum(np.diag(covariance), 1e-300)), cluster_df(fit)
     estimated = hypothesis.weights * fit.parameters["se"].fill_null(0).to_numpy() / sd[:, None]
-    df = int(np.linalg.matrix_rank(estimated[:, estimated.any(0)]))
+    df = _rank(estimated[:, estimated.any(0)])
     if m is not None and df > m:
         raise InputError(
             f"{m + 1} clusters cannot test the {df} parameters of '{hypothesis.label}' at once. Test fewer."
         )
-    sizes, axes = np.linalg.eigh(covariance / np.outer(sd, sd))
-    projected = (departure / sd) @ axes
-    if np.abs(projected[:-df]).max(initial=0) > 1e-6 * (1 + np.abs(projected[-df:]).max()):
-        raise InputError(f"The equations '{hypothesis.label}' contradict each other. Remove one.")
-    chisq = float((projected[-df:] ** 2 / sizes[-df:]).sum())
+    chisq = _chi_square(hypothesis.label, departure / sd, covariance / np.outer(sd, sd), df)
     if m is None:
         return hypothesis.label, chisq, df, float(chdtrc(df, chisq)), f"chisq({df})"
     left = m - df + 1
     return hypothesis.label, chisq, df, float(fdtrc(df, left, chisq / df * left / m)), f"F({df}, {left})"
+
+
+def _rank(rows: np.ndarray) -> int:
+    share_no_column = np.count_nonzero(rows) == rows.shape[1]
+    return int(rows.any(1).sum() if share_no_column else np.linalg.matrix_rank(rows))
+
+
+def _chi_square(label: str, z: np.ndarray, correlation: np.ndarray, df: int) -> float:
+    if df == len(z):
+        with suppress(np.linalg.LinAlgError):
+            return float(z @ np.linalg.solve(correlation, z))
+    sizes, axes = np.linalg.eigh(correlation)
+    projected = z @ axes
+    if np.abs(projected[:-df]).max(initial=0) > 1e-6 * (1 + np.abs(projected[-df:]).max()):
+        raise InputError(f"The equations '{label}' contradict each other. Remove one.")
+    return float((projected[-df:] ** 2 / sizes[-df:]).sum())

@@ -4,8 +4,9 @@ from functools import partial
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
+from eirm_core.diagnostics import kernels
+from eirm_core.diagnostics.pairs import pair_sums
 from eirm_core.diagnostics.posteriors import Posteriors, ScoreMoments, solution_of
 from eirm_core.engine import Arrays, Engine, Threads
 from eirm_core.errors import DesignError
@@ -13,7 +14,6 @@ from eirm_core.model.shard import summing
 from eirm_core.results.fit import Fit
 
 MAX_CELLS = 3_000
-CHUNK = 2_000  # persons whose residuals are held as one dense matrix
 
 
 def q3(fit: Fit, *, engine: Engine | None = None) -> pl.DataFrame:
@@ -41,32 +41,29 @@ def _sum(posteriors: Posteriors, moments: ScoreMoments, arrays: Arrays) -> np.nd
     """(3, n_cells, n_cells) over those who took both: the residuals' products, the first one's square, the persons."""
     shard, weights, posterior = posteriors.open(arrays)
     person, outcome = shard.unpacked()
-    shape, places = (len(shard), len(moments.mean)), (person, moments.cell[outcome])
-    taken, scores = (sparse.csr_array((v, places), shape) for v in (np.ones(len(person)), 1.0 * moments.score[outcome]))
-    if taken.max() > 1:
-        raise DesignError("Q3 needs at most one response of a person to each item, and these data have repeats.")
-    sums = np.zeros((3, shape[1], shape[1]))
-    for start in range(0, len(shard), CHUNK):
-        rows = slice(start, start + CHUNK)
-        given, score = taken[rows].toarray(), scores[rows].toarray()
-        for d in range(posterior.shape[1]):
-            cells = np.flatnonzero(given.any(0) & (posteriors.tables.dimension == d))
-            if len(cells):
-                part = _products(
-                    given[:, cells], score[:, cells], posterior[rows, d], moments.mean[cells], weights[rows]
-                )
-                sums[:, cells[:, None], cells] += part
+    cell, n_cells = moments.cell[outcome], len(moments.mean)
+    sums = np.zeros((3, n_cells, n_cells))
+    for d in range(posterior.shape[1]):
+        own = np.flatnonzero(moments.dimension[outcome] == d)
+        offsets, score = np.searchsorted(person[own], np.arange(len(shard) + 1)), moments.score[outcome[own]]
+        sums += _products(offsets, cell[own], score, np.ascontiguousarray(posterior[:, d]), moments.mean, weights)
     return sums
 
 
 def _products(
-    given: np.ndarray, score: np.ndarray, posterior: np.ndarray, mean: np.ndarray, weights: np.ndarray
+    offsets: np.ndarray,
+    cell: np.ndarray,
+    score: np.ndarray,
+    posterior: np.ndarray,
+    mean: np.ndarray,
+    weights: np.ndarray,
 ) -> np.ndarray:
     """Of (x - E)(x - E)', only E E' needs the whole posterior; persons who took the same items share that sum."""
-    expected, column = given * (posterior @ mean.T), weights[:, None]
-    mixed = (score * column).T @ (score / 2 - expected)
-    _, first, pattern = np.unique(given @ np.random.default_rng(0).integers(1 << 40, size=len(mean)), True, True)
-    roots, patterns = np.sqrt(summing(pattern) @ (posterior * column)), given[first]
-    shared = sum((rows := patterns * root[:, None] * at).T @ rows for root, at in zip(roots.T, mean.T, strict=True))
-    square = score * (score - 2 * expected) + given * (posterior @ mean.T**2)
-    return np.stack([mixed + mixed.T + shared, (square * column).T @ given, (given * (column > 0)).T @ given])
+    expected, expected_square = kernels.posterior_means(offsets, cell, posterior, mean)
+    weight, ones, sums = np.repeat(weights, np.diff(offsets)), np.ones(len(cell)), pair_sums(offsets, cell, len(mean))
+    keys = kernels.pattern_keys(offsets, cell, np.random.default_rng(0).integers(2**64, size=len(mean), dtype="u8"))
+    _, first, pattern = np.unique(keys, return_index=True, return_inverse=True)
+    half = sums(weight * score, score / 2 - expected)
+    kernels.add_products(offsets, cell, first, summing(pattern, weights=weights) @ posterior, mean, half)
+    square = score * (score - 2 * expected) + expected_square
+    return np.stack([half + half.T, sums(weight * square, ones), sums(1.0 * (weight > 0), ones)])

@@ -70,16 +70,17 @@ class Departures:
         held, tested = np.repeat(anchors, 2) & self.known, self.known.copy()
         precision, response = np.linalg.inv(self.bread[np.ix_(held, held)]), self.response[held]
         linking = -np.linalg.pinv(response.T @ precision @ response) @ response.T @ precision
-        misfit = precision @ (np.eye(held.sum()) + response @ linking)
-        rows = np.diag(tested.astype(float))
-        rows[:, held] += self.response @ linking - self.bread[:, held] @ misfit
+        misfit = precision + precision @ response @ linking
+        rows, others = np.diag(tested.astype(float)), np.flatnonzero(~held)
+        rows[np.ix_(others, held)] = self.response[others] @ linking - self.bread[np.ix_(others, held)] @ misfit
         # An anchor gets the estimate that it would have if it alone were let go.
         item = np.flatnonzero(held) // 2
         if len(np.unique(item)) > 1:
-            rows[np.ix_(held, held)] = np.linalg.solve(misfit * (item[:, None] == item), misfit)
+            rows[np.ix_(held, held)] = _solved_by_item(misfit, item)
         else:
             tested[held] = False
-        covariance, bread = (rows @ matrix @ rows.T for matrix in (self.covariance, self.bread))
+        bread = rows @ self.bread @ rows.T
+        covariance = bread if self.covariance is self.bread else rows @ self.covariance @ rows.T
         return _contrast(tested, rows @ self.estimate, covariance, bread, linking @ self.estimate[held])
 
 
@@ -91,7 +92,7 @@ class Unlinked:
         bread = _embedded(np.linalg.inv(point.information[np.ix_(free, free)]), free)
         self.x = point.x + bread @ point.gradient
         self.responses = [-bread @ point.information[:, scale] for scale in split.scale]
-        self.groups = []
+        self.groups, self._latest = [], dict[int, tuple[np.ndarray, Contrast]]()
         for own, response in zip(split.departure.reshape(len(split.scale), -1), self.responses, strict=True):
             known = own >= 0
             rows = bread[own] * known[:, None]
@@ -102,7 +103,11 @@ class Unlinked:
             )
 
     def contrasts(self, anchors: np.ndarray) -> list[Contrast]:
-        return [group.against(own) for group, own in zip(self.groups, anchors, strict=True)]
+        """A round of purification changes the anchors of few groups, so the others keep their contrasts."""
+        for number, (group, own) in enumerate(zip(self.groups, anchors, strict=True)):
+            if number not in self._latest or not np.array_equal(own, self._latest[number][0]):
+                self._latest[number] = own, group.against(own)
+        return [contrast for _, contrast in self._latest.values()]
 
     def linked(self, contrasts: list[Contrast]) -> tuple[np.ndarray, float]:
         """The same fit on the anchors' scales, and the longest way that a scale had to go."""
@@ -145,6 +150,15 @@ def _contrast(
     tested = tested & ~np.repeat(unsound.reshape(-1, 2).any(1), 2)
     both = np.outer(tested, tested)
     return Contrast(np.where(tested, estimate, np.nan).reshape(-1, 2), covariance * both, bread * both, rescaling)
+
+
+def _solved_by_item(matrix: np.ndarray, item: np.ndarray) -> np.ndarray:
+    """Each item's rows, solved against that item's own block of the diagonal."""
+    solved, size = np.empty(matrix.shape), np.bincount(item)[item]
+    for n in np.unique(size):
+        rows = np.flatnonzero(size == n).reshape(-1, n)
+        solved[rows] = np.linalg.inv(matrix[rows[:, :, None], rows[:, None]]) @ matrix[rows]
+    return solved
 
 
 def _embedded(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:

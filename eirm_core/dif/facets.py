@@ -7,8 +7,8 @@ from eirm_core.dif.rules import p_value
 from eirm_core.errors import FormulaError
 from eirm_core.formula.encoding import DenseColumns, Encoding, code
 from eirm_core.formula.parse import parse
+from eirm_core.model.linear_algebra import correlation_form, independent
 from eirm_core.model.placement import require_columns, variables_of
-from eirm_core.model.scale import correlation_form, independent
 
 SCHEMA = {"term": pl.String} | dict.fromkeys(("estimate", "se", "p", "residual_sd", "share_explained"), pl.Float64)
 

@@ -4,10 +4,15 @@ score : negative for a response that is left out of its item's table; it adds 0 
 group : 0 for the reference, which is compared with each focal group; negative for none
 """
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
+from eirm_core.kernels.grid import kernel
+
+Persons = tuple[Any, ...]
+"""offsets, item, score, group, booklet, weight, and first_row (n_booklets, n_items)."""
 
 
 @kernel
@@ -18,16 +23,6 @@ def count(offsets: np.ndarray, item: np.ndarray, score: np.ndarray, group: np.nd
             for response in range(offsets[person], offsets[person + 1]):
                 if score[response] >= 0:
                     out[group[person], item[response], score[response]] += 1
-
-
-@kernel
-def pattern_keys(offsets: np.ndarray, item: np.ndarray, item_keys: np.ndarray) -> np.ndarray:
-    """The sum of random keys tells which items a person was given."""
-    keys = np.zeros(len(offsets) - 1, np.uint64)
-    for person in range(len(keys)):
-        for response in range(offsets[person], offsets[person + 1]):
-            keys[person] += item_keys[item[response]]
-    return keys
 
 
 @njit(inline="always")
@@ -43,19 +38,16 @@ def _matching_score(item: np.ndarray, score: np.ndarray, anchors: np.ndarray) ->
     return total
 
 
+@njit(inline="always")
+def _row(first_row: int, total: int, score: int, is_anchor: bool) -> np.uint64:
+    """An item is part of its own matching score."""
+    return np.uint64(first_row + total + score * (not is_anchor))
+
+
 @kernel
-def tabulate(
-    offsets: np.ndarray,
-    item: np.ndarray,
-    score: np.ndarray,
-    group: np.ndarray,
-    booklet: np.ndarray,
-    weight: np.ndarray,
-    first_row: np.ndarray,
-    anchors: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def tabulate(persons: Persons, anchors: np.ndarray, out: np.ndarray) -> None:
     """out[focal, row, side, score] += weight, and the last column counts persons. Side 0 is the reference."""
+    offsets, item, score, group, booklet, weight, first_row = persons
     last = out.shape[3] - 1
     for person in range(len(group)):
         if booklet[person] < 0:
@@ -67,20 +59,14 @@ def tabulate(
             for response in range(len(items)):
                 i, x = np.uint32(items[response]), scores[response]
                 if x >= 0 and rows[i] >= 0:
-                    row = np.uint64(rows[i] + total + x * (not anchors[focal, i]))  # an item is part of its own score
+                    row = _row(rows[i], total, x, anchors[focal, i])
                     out[focal, row, side, np.uint8(x)] += weight[person]
                     out[focal, row, side, last] += 1
 
 
 @kernel
 def spread(
-    offsets: np.ndarray,
-    item: np.ndarray,
-    score: np.ndarray,
-    group: np.ndarray,
-    booklet: np.ndarray,
-    weight: np.ndarray,
-    first_row: np.ndarray,
+    persons: Persons,
     anchors: np.ndarray,
     influence: np.ndarray,
     by_cluster: np.ndarray,
@@ -88,6 +74,7 @@ def spread(
     out: np.ndarray,
 ) -> None:
     """out[focal, item] += the square of each cluster's weighted total of influence[focal, row, side, score]."""
+    offsets, item, score, group, booklet, weight, first_row = persons
     totals, current, low, high = np.zeros(out.shape), -1, 0, 0
     for person in by_cluster:
         if booklet[person] < 0:
@@ -107,6 +94,6 @@ def spread(
             for response in range(len(items)):
                 i, x = np.uint32(items[response]), scores[response]
                 if x >= 0 and rows[i] >= 0:
-                    row = np.uint64(rows[i] + total + x * (not anchors[focal, i]))
+                    row = _row(rows[i], total, x, anchors[focal, i])
                     totals[focal, i] += weight[person] * influence[focal, row, side, np.uint8(x)]
     out += totals**2

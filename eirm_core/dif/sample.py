@@ -8,11 +8,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from eirm_core.data.dataset import Dataset, Partition
+from eirm_core.diagnostics.pairs import require_one_response_each
 from eirm_core.dif import kernels
 from eirm_core.dif.groups import Groups
 from eirm_core.dif.rules import DifRules
 from eirm_core.engine import Arrays, Engine
-from eirm_core.errors import DesignError
 from eirm_core.model.grouping import Units
 from eirm_core.model.specification import Specification
 
@@ -105,7 +105,7 @@ class Sample:
             "",
         )
 
-    @property
+    @cached_property
     def testable(self) -> np.ndarray:
         return self.obstacles == ""
 
@@ -116,10 +116,7 @@ def max_scores(dataset: Dataset) -> np.ndarray:
 
 def _count(shape: tuple[int, int, int], arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
     offsets, item, group = arrays["offsets"], arrays["item"], arrays["group"]
-    if not np.isin(np.flatnonzero(item[1:] == item[:-1]) + 1, offsets).all():
-        raise DesignError(
-            "A DIF scan needs at most one response of a person to each item, and these data have repeats."
-        )
+    require_one_response_each(offsets, item, shape[1], "A DIF scan needs")
     counts = np.zeros(shape, np.int64)
     kernels.count(offsets, item, arrays["score"], group, counts)
     present = np.unique(arrays["cluster"][group >= 0].astype(np.int64) * shape[0] + group[group >= 0])

@@ -9,12 +9,11 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
+from eirm_core.diagnostics.kernels import pattern_keys
 from eirm_core.dif import kernels
 from eirm_core.dif.sample import Sample, max_scores
 from eirm_core.engine import Arrays, Engine
 from eirm_core.model.shard import summing
-
-Inputs = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 MIN_BOOKLET = 10  # persons; a rarer set of items would give hardly a stratum with both groups
 MAX_ENTRIES = 8_000_000  # in one table; the most common booklets come first
@@ -34,8 +33,7 @@ class Matching:
     keys: np.ndarray
     first_row: np.ndarray
 
-    def inputs(self, arrays: Arrays) -> Inputs:
-        """What the kernels' arguments start with."""
+    def persons(self, arrays: Arrays) -> kernels.Persons:
         group, own = self.group_of[arrays["group"]], _keys(self.item_keys, arrays)
         place = np.searchsorted(self.keys, own).clip(max=len(self.keys) - 1)
         booklet = np.where((self.keys[place] == own) & (group >= 0), place, -1)
@@ -103,7 +101,7 @@ class Strata:
 
 
 def _keys(item_keys: np.ndarray, arrays: Arrays) -> np.ndarray:
-    return kernels.pattern_keys(arrays["offsets"], arrays["item"], item_keys)
+    return pattern_keys(arrays["offsets"], arrays["item"], item_keys)
 
 
 def _booklets(group_of: np.ndarray, item_keys: np.ndarray, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
@@ -119,11 +117,11 @@ def _contents(item_keys: np.ndarray, keys: np.ndarray, arrays: Arrays) -> np.nda
 
 
 def _tabulate(matching: Matching, anchors: np.ndarray, shape: tuple[int, ...], arrays: Arrays) -> np.ndarray:
-    kernels.tabulate(*matching.inputs(arrays), anchors, table := np.zeros(shape))
+    kernels.tabulate(matching.persons(arrays), anchors, table := np.zeros(shape))
     return table
 
 
 def _spread(matching: Matching, anchors: np.ndarray, influence: np.ndarray, arrays: Arrays) -> np.ndarray:
     out = np.zeros(anchors.shape)
-    kernels.spread(*matching.inputs(arrays), anchors, influence, arrays["by_cluster"], arrays["cluster"], out)
+    kernels.spread(matching.persons(arrays), anchors, influence, arrays["by_cluster"], arrays["cluster"], out)
     return out

@@ -15,6 +15,7 @@ from eirm_core.linking.transformation import Line, Method, Pairs
 from eirm_core.scoring.curves import Normal
 
 SIGNIFICANT = 2.576  # standard errors; 1% on two sides
+ITEMS_PER_RELEASE = 100  # one item among so many hardly moves the line, so a large pool releases several a round
 SAME_CURVES = {"rasch": "2pl", "pcm": "gpcm", "rsm": "gpcm"}
 
 
@@ -104,14 +105,15 @@ def _of_domain(
         excess = np.abs(drift) * (used & (np.abs(drift) > cut))
         if not excess.any():
             break
-        used[excess.argmax()] = False
+        worst = np.argsort(-excess, kind="stable")[: max(1, len(used) // ITEMS_PER_RELEASE)]
+        used[worst[excess[worst] > 0]] = False
         _require_enough(domain, len(used), int((~used).sum()), fewest)
-    names = np.unique(unit[used])
+    names, number = np.unique(unit[used], return_inverse=True)
     if len(names) < 2:
         raise DesignError(
             f"The link items of '{domain}' are all in one unit, so the link's error is unknown. Add more."
         )
-    stretches, shifts = np.array([pairs.line(method, used & (unit != name), line) for name in names]).T
+    stretches, shifts = pairs.lines_without(method, used, number, line).T
     scale, relative = np.sqrt(1 - 1 / len(names)) * _screening_factor((drift / cut)[used]), stretches / line.stretch
     moves = {"shift": scale * (shifts - relative * line.shift), "stretch": scale * (relative - 1)}
     error = float(np.linalg.norm(moves["shift"] + moves["stretch"] * pairs.theta.mean()))

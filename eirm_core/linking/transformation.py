@@ -8,11 +8,15 @@ import polars as pl
 
 from eirm_core.errors import DesignError
 from eirm_core.linking.parameters import curves_of, slopes_are_fixed, steps_of
+from eirm_core.model.shard import summing
 from eirm_core.scoring.curves import Normal
 
 Method = Literal["mean-mean", "mean-sigma", "haebara", "stocking-lord"]
 STANDARD_NODES = np.linspace(-4, 4, 41)
 WEIGHTS = np.exp(-(STANDARD_NODES**2) / 2) / np.exp(-(STANDARD_NODES**2) / 2).sum()
+SMALL_MOVE = 1e-3  # of the shift or the log stretch; one Newton step finds it to about one part in a thousand
+DIFFERENCE = 1e-3
+FEW_UNITS = 30
 
 
 class Line(NamedTuple):
@@ -46,6 +50,18 @@ class Pairs:
             raise DesignError(f"The link items give a stretch of {stretch:.3g}. Check their keys and their parameters.")
         return Line(float(stretch), float(old_b[of_step].mean() - stretch * new_b[of_step].mean()))
 
+    def lines_without(self, method: Method, used: np.ndarray, unit: np.ndarray, whole: Line) -> np.ndarray:
+        """(n_units, 2) stretches and shifts, with each unit left out in turn. unit: (n_used,) numbered from 0."""
+        moves = np.full((unit.max() + 1, 2), np.inf)
+        if method in ("haebara", "stocking-lord") and len(moves) > FEW_UNITS:
+            moves = self._newton_moves(method, used, unit, whole)
+        lines = np.column_stack([whole.stretch * np.exp(moves[:, 1]), whole.shift + moves[:, 0]])
+        for number in np.flatnonzero(~(np.abs(moves).max(1) < SMALL_MOVE)):
+            others = used.copy()
+            others[used] = unit != number
+            lines[number] = self.line(method, others, whole)
+        return lines
+
     def drift(self, line: Line) -> tuple[np.ndarray, np.ndarray]:
         """How much harder each item has become, with a standard error, on the old scale.
 
@@ -74,14 +90,39 @@ class Pairs:
 
         counted = used[self.old_curves.cells.of_outcome]
 
-        def line(x: np.ndarray) -> Line:
-            return Line(1.0 if self.keeps_unit else float(np.exp(x[1])), float(x[0]))
-
         def residuals(x: np.ndarray) -> np.ndarray:
-            stretch, shift = line(x)
-            gaps = (self._target - self.new_curves.probabilities((self.theta - shift) / stretch))[counted]
-            gaps = gaps if method == "haebara" else self.old_curves.scores[counted] @ gaps
-            return (gaps * np.sqrt(WEIGHTS)).ravel()
+            gaps = self._gaps(self._line_at(x))[counted]
+            return (gaps if method == "haebara" else self.old_curves.scores[counted] @ gaps).ravel()
 
-        x = [start.shift] if self.keeps_unit else [start.shift, np.log(start.stretch)]
-        return line(least_squares(residuals, x, method="lm", xtol=1e-10, ftol=1e-12).x)
+        return self._line_at(least_squares(residuals, self._point(start), method="lm", xtol=1e-10, ftol=1e-12).x)
+
+    def _newton_moves(self, method: Method, used: np.ndarray, unit: np.ndarray, whole: Line) -> np.ndarray:
+        """(n_units, 2) of the shift and the log stretch. All units' criteria come from the same few curves."""
+        counted, point = used[self.old_curves.cells.of_outcome], self._point(whole)
+        by_unit = summing(np.repeat(unit, self.old["max_score"].to_numpy()[used] + 1))
+
+        def criteria(move: np.ndarray) -> np.ndarray:
+            """Without each unit, and then with all."""
+            gaps = self._gaps(self._line_at(point + move))[counted]
+            own = by_unit @ (gaps**2 if method == "haebara" else self.old_curves.scores[counted, None] * gaps)
+            rest = np.vstack([own.sum(0) - own, own.sum(0)])
+            return (rest if method == "haebara" else rest**2).sum(1)
+
+        def gradients(at: np.ndarray) -> np.ndarray:
+            return np.stack([criteria(at + move) - criteria(at - move) for move in moves], 1) / (2 * DIFFERENCE)
+
+        moves = DIFFERENCE * np.eye(len(point))
+        hessians = np.stack([gradients(move) - gradients(-move) for move in moves], 2) / (2 * DIFFERENCE)
+        steps = -(np.linalg.pinv(hessians) @ gradients(0 * point)[..., None])[..., 0]
+        return np.pad(steps[:-1] - steps[-1], ((0, 0), (0, 2 - len(point))))
+
+    def _gaps(self, line: Line) -> np.ndarray:
+        """(n_outcomes, n_nodes) between the old and the new curves, weighted for least squares."""
+        new = self.new_curves.probabilities((self.theta - line.shift) / line.stretch)
+        return (self._target - new) * np.sqrt(WEIGHTS)
+
+    def _point(self, line: Line) -> np.ndarray:
+        return np.array([line.shift] if self.keeps_unit else [line.shift, np.log(line.stretch)])
+
+    def _line_at(self, point: np.ndarray) -> Line:
+        return Line(1.0 if self.keeps_unit else float(np.exp(point[1])), float(point[0]))

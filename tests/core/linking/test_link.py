@@ -30,6 +30,22 @@ def test_every_method_undoes_a_change_of_scale_for_every_family(method):
     assert_allclose(found.applied(new)["a", "b", "b1", "a2", "c"], old["a", "b", "b1", "a2", "c"], atol=1e-7)
 
 
+@pytest.mark.parametrize("method", ["haebara", "stocking-lord"])
+@pytest.mark.parametrize("slope_sd", [0, 0.2])
+def test_the_jackknife_of_a_large_pool_equals_links_without_each_unit(method, slope_sd):
+    rng, names = np.random.default_rng(4), [f"i{number:03}" for number in range(150)]
+    old = pl.DataFrame({"item": names, "a": rng.lognormal(0, slope_sd, 150), "b": rng.normal(size=150)})
+    new = old.with_columns(b=old["b"] - 0.4 + rng.normal(0, 0.1, 150))
+    units = dict.fromkeys(names[:40], "i000")
+    found = link(old, new, method, units=units, drift=None)
+    whole, scale = found.lines["overall"], (1 - 1 / found.jackknife.height) ** 0.5
+    for unit, shift, stretch in found.jackknife["unit", "shift", "stretch"].rows()[::20]:
+        rest = new.filter(pl.col("item").replace(units) != unit)
+        line = link(old, rest, method, drift=None).lines["overall"]
+        moved = [line.shift - line.stretch / whole.stretch * whole.shift, line.stretch / whole.stretch - 1]
+        assert [shift / scale, stretch / scale] == pytest.approx(moved, rel=0.005, abs=2e-6)
+
+
 def test_the_moment_methods_follow_their_formulas():
     old, new = noisy_pair()
     for method, stretch in (

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from string import ascii_letters
 
 import polars as pl
 
@@ -54,10 +55,19 @@ class _Profile:
     unique: bool = True
 
     def add(self, column: pl.Series) -> None:
-        self.unique = self.unique and not column.has_nulls() and column.head(200).is_unique().all()
-        self.unique = self.unique and column.n_unique() == len(column)
+        self.unique = self.unique and not column.has_nulls() and _all_differ(column.head(200)) and _all_differ(column)
         if len(self.codes) <= MOST_CODES:
-            self.codes.update(filter(None, map(as_code, column.unique().head(4 * MOST_CODES))))
+            self.note(column.unique().head(4 * MOST_CODES).to_list())
+
+    def note(self, values: Iterable[object]) -> None:
+        for code in filter(None, map(as_code, values)):
+            if len(self.codes) > MOST_CODES:
+                return
+            self.codes.add(code)
+
+
+def _all_differ(column: pl.Series) -> bool:
+    return column.n_unique() == len(column)
 
 
 def draft(source: storage.Uri, id: str | None = None, items: str | None = None, layout: Layout | None = None) -> Draft:
@@ -83,9 +93,8 @@ def draft(source: storage.Uri, id: str | None = None, items: str | None = None, 
         raise refusal("no items", table.header.name, "No column looks like an item.", "Give a pattern for the items.")
     frame = pl.DataFrame([{"item": name, **row} for name, row in rows.items()], dict.fromkeys(COLUMNS, pl.String))
     kept = [column for column in frame if column.name in ("key", "status") or column.null_count() < len(column)]
-    return Draft(
-        pl.DataFrame(kept), layout, weight, cluster, [name for name in names if name not in (*rows, item, response)]
-    )
+    others = [name for name in names if name not in rows and name not in (item, response)]
+    return Draft(pl.DataFrame(kept), layout, weight, cluster, others)
 
 
 def _profiles(table: Table, item: str | None, response: str | None) -> tuple[dict[str, _Profile], dict[str, _Profile]]:
@@ -97,13 +106,12 @@ def _profiles(table: Table, item: str | None, response: str | None) -> tuple[dic
         frame = part.read()
         n_rows += frame.height
         for name, profile in columns.items():
-            profile.add(frame[name])
+            profile.add(frame.get_column(name))
         if item and response:
-            pairs = table.header.tidied(pl.DataFrame({"item": as_text(frame[item]), "response": frame[response]}))
-            for (name,), own in (
-                pairs.drop_nulls("item").unique(maintain_order=True).group_by("item", maintain_order=True)
-            ):
-                items.setdefault(name, _Profile()).add(own["response"])
+            pairs = pl.DataFrame({"item": as_text(frame[item]), "response": frame[response]})
+            pairs = table.header.tidied(pairs.unique(maintain_order=True)).drop_nulls("item")
+            for name, answers in pairs.group_by("item", maintain_order=True).agg("response").iter_rows():
+                items.setdefault(name, _Profile()).note(answers)
     if not n_rows:
         raise refusal("empty file", table.header.name, "There are no rows of data.", "Export the file again.")
     return columns, items
@@ -140,8 +148,7 @@ def _item_rows(
         codes, column = sorted(candidates[name].codes), response or name
         labels = {code: text for value, text in table.value_labels.get(column, {}).items() if (code := as_code(value))}
         declared = table.header.missing.get(column)
-        missing = pl.Series(codes, dtype=pl.String)
-        arguments = codes, labels, missing.filter(declared.mask(missing)).to_list() if declared else []
+        arguments = codes, labels, list(filter(declared.has, codes)) if declared else []
         if row := from_labels(*arguments):
             labelled[name] = row
         elif row := from_codes(*arguments) if len(codes) <= MOST_CODES else None:
@@ -170,11 +177,11 @@ def _in_families(names: list[str]) -> list[str]:
 def _mark_by_label(rows: dict[str, Row]) -> None:
     """A derived item's parts would count twice, and so would a second marking under the same label."""
     seen: dict[tuple[str, str], str] = {}
-    wholes = [name for name, row in rows.items() if "(derived)" in fold(row["label"] or "")]
+    wholes = {name for name, row in rows.items() if "(derived)" in fold(row["label"] or "")}
     for name, row in sorted(rows.items(), key=lambda entry: len(entry[0])):
         label = fold(row["label"] or "")
-        whole = next((whole for whole in wholes if re.fullmatch(re.escape(whole) + "[A-Za-z]", name)), None)
-        twin = seen.setdefault((label, re.sub(r"^\D*", name[:2], name)), name) if label else name
+        whole = name[:-1] if name[:-1] in wholes and name[-1] in ascii_letters else None
+        twin = seen.setdefault((label, name[:2] + re.sub(r"^\D*", "", name)), name) if label else name
         if "(excluded)" in label:
             row.update(status="excluded")
         elif whole and row["status"] == "scale":

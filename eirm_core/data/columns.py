@@ -1,11 +1,14 @@
 """The natural type of a column. Slices are surveyed one by one, so that all come to the same type."""
 
+import re
 from collections.abc import Collection, Iterable
+from math import isnan
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from eirm_core.data.problems import Problem, Severity
+from eirm_core.data.text import has_few_values
 
 # What a column was seen to hold: the names of `_FORMS`, "text", a `_Stray`, or the types of a typed source.
 Survey = dict[str, set[Any]]
@@ -18,6 +21,7 @@ _FORMS = {
     "comma or thousands": r"^[+-]?[1-9][0-9]{0,2},[0-9]{3}$",
     "comma": rf"^(?:{_WHOLE}|[+-]?),[0-9]+{_EXPONENT}?$",
 }
+_THROUGHOUT = {"integer": _FORMS["integer"], "point": f"{_FORMS['point']}|{_FORMS['integer']}"}
 
 
 class _Stray(NamedTuple):
@@ -62,8 +66,16 @@ def as_text(column: pl.Series) -> pl.Series:
 def as_number(column: pl.Series) -> pl.Series:
     """Null where the text is no number."""
     if not column.dtype.is_numeric():
-        column = column.cast(pl.String).str.replace(",", ".", literal=True)
+        column = column.cast(pl.String)
+        if (numbers := column.cast(pl.Float64, strict=False)).null_count() == column.null_count():
+            return numbers
+        column = column.str.replace(",", ".", literal=True)
     return column.cast(pl.Float64, strict=False)
+
+
+def without_nan(column: pl.Series) -> pl.Series:
+    """NaN becomes null. A sum is the quickest way to see that there is none."""
+    return column.fill_nan(None) if column.dtype.is_float() and isnan(column.sum()) else column
 
 
 def doubts(seen: Survey, used: Collection[str], place: str) -> list[Problem]:
@@ -91,8 +103,13 @@ def _forms(column: pl.Series, decimal_comma: bool) -> set[Any]:
         return set()
     if column.dtype != pl.String:
         return {column.dtype}
+    values = column.unique() if has_few_values(column) else column
+    values = rest = values.drop_nulls() if values.has_nulls() else values
+    # Most columns of numbers have one form, and beside a true fraction, whole numbers change nothing.
+    first = next((form for form, pattern in _FORMS.items() if re.match(pattern, values[0])), None)
+    if first in _THROUGHOUT and values.str.contains(_THROUGHOUT[first]).all():
+        return {first}
     forms: set[Any] = set()
-    values = rest = (column.unique() if column.head(1000).n_unique() < 100 else column).drop_nulls()
     for form, pattern in _FORMS.items():
         if len(rest) and (matches := rest.str.contains(pattern)).any():
             forms.add("comma" if decimal_comma and form == "comma or thousands" else form)
@@ -121,8 +138,7 @@ def _as_type(column: pl.Series, dtype: Any) -> pl.Series:
     if column.dtype == pl.String and dtype == pl.Int64:
         whole = column.cast(pl.Int64, strict=False)
         return whole if whole.null_count() == column.null_count() else _unpadded(column).cast(pl.Int64)
-    column = as_text(column) if dtype == pl.String else column.cast(dtype)
-    return column.fill_nan(None) if dtype.is_float() and column.is_nan().any() else column
+    return as_text(column) if dtype == pl.String else without_nan(column.cast(dtype))
 
 
 def _as_key(column: pl.Series, forms: set[Any]) -> pl.Series:

@@ -10,20 +10,18 @@ import polars as pl
 from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import NOT_GIVEN, Dataset, Given, Partition
 from eirm_core.data.derived import Derivation, plan_derivation
-from eirm_core.data.items import ItemTable, item_frame, label_codes, read_items
+from eirm_core.data.items import ItemTable
 from eirm_core.data.layout import Layout
+from eirm_core.data.long_items import item_names, item_positions, item_table
 from eirm_core.data.partitioning import first_rows, partition
 from eirm_core.data.partitions import LongPartition, pick
 from eirm_core.data.persons import enrol, no_rows, read_covariates
-from eirm_core.data.problems import SHOWN, Problem, counted, listing, missing_column, raise_errors, refusal
+from eirm_core.data.problems import Problem, counted, listing, raise_errors, refusal
 from eirm_core.data.readers.table import ROW, Table
-from eirm_core.data.rules import FIRST_CELL, Rule, outcome_table
+from eirm_core.data.rules import FIRST_CELL, outcome_table
 from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, look_up, narrowed, unknown_problems
 from eirm_core.data.sources import Sources, match_columns, open_tables
-from eirm_core.data.text import as_code, fold
 from eirm_core.data.wide import wide_partitions
-
-NO_AND_YES = (["n", "y"], ["no", "yes"], ["f", "t"])
 
 
 @dataclass(frozen=True)
@@ -44,32 +42,24 @@ def load_long(data: Any, items: Any, layout: Layout, response: str) -> Dataset:
     tables = open_tables(data, layout)
     sources = match_columns(tables, layout, [layout.item], [layout.id, response])
     frame, answers, problems = _read(tables, sources, response)
-    named = _item_names(frame, sources, response)
-    table = _item_table(items, named, frame, answers, sources)
-    item = _positions(named, table, frame, sources)
-    derivation = plan_derivation(table, {table.names[index] for index in np.unique(item)}, layout)
+    named = item_names(frame, sources, response)
+    table = item_table(items, named, frame, answers, sources)
+    item = item_positions(named, table, frame, sources)
+    derivation = plan_derivation(table, {table.names[index] for index in np.flatnonzero(np.bincount(item))}, layout)
     cells, unknowns = _score(answers, item, table, derivation, frame, sources)
-    firsts, person = np.unique(first_rows(frame, [layout.id]), return_inverse=True)
-    constant = [name for name in frame.columns if name != ROW and _same_as(frame[name], firsts[person])]
-    _refuse_varying_keys(frame, constant, firsts[person], sources)
-    persons, found = enrol(pick(frame, [*constant, ROW])[firsts], sources, sources.columns)
+    persons, person = _persons(frame, sources)
+    others = [name for name in frame.columns if name not in persons and name != layout.item]
+    persons, found = enrol(persons, sources, sources.columns)
     rows = _Rows(frame, person, item, cells)
     problems += found + _repeats(rows, table, sources, layout.repeats and not derivation.needed)
-    others = [name for name in frame.columns if name not in (*constant, ROW, layout.item)]
     table, varying = _with_properties(table, rows, others, layout)
     if derivation.needed:
         partitions, highest = _derive(rows, persons, table, derivation, varying, sources, unknowns)
     else:
         partitions, highest = _partitions(rows, persons, table, varying, layout)
-    if blank := np.count_nonzero(answers.is_null().to_numpy() & (cells == NOT_GIVEN)):
-        problems.append(
-            Problem(
-                "note",
-                "empty response",
-                sources.name,
-                f"{counted(int(blank), 'row')} with no response count as not given.",
-            )
-        )
+    if blank := int(np.count_nonzero(answers.is_null().to_numpy() & (cells == NOT_GIVEN))):
+        message = f"{counted(blank, 'row')} with no response count as not given."
+        problems.append(Problem("note", "empty response", sources.name, message))
     return Dataset(
         id=layout.id,
         **table.described(highest),
@@ -92,80 +82,6 @@ def _read(tables: list[Table], sources: Sources, response: str) -> tuple[pl.Data
     beside = [(file, frame.drop(response)) for file, frame in frames]
     frame, problems = read_covariates(sources, beside, text=[sources.layout.item])
     return frame, pl.concat(answers), problems
-
-
-def _item_names(frame: pl.DataFrame, sources: Sources, response: str) -> pl.Series:
-    name = sources.layout.item
-    if name not in frame.columns and name == Layout.item:
-        return pl.repeat(response, frame.height, dtype=pl.Enum([response]), eager=True)
-    if name not in frame.columns:
-        raise_errors([missing_column(name, sources.name, sources.columns)])
-    if frame[name].has_nulls():
-        place = sources.place(frame, frame[name].is_null().arg_true()[0])
-        raise refusal("unnamed item", place, f"{name!r} is empty.", "Name the item, or remove the row.")
-    return frame[name]
-
-
-def _item_table(items: Any, named: pl.Series, beside: pl.DataFrame, answers: pl.Series, sources: Sources) -> ItemTable:
-    layout = sources.layout
-    found = as_text(named.unique().sort() if named.dtype == pl.Enum else named.unique(maintain_order=True)).to_list()
-    frame, name = item_frame(found if items is None else items, found, layout)
-    if items is None:
-        frame = frame.hstack(_own_rules(named, beside, frame["item"], sources))
-    selected = {fold(item) for item in frame["item"] if item}
-    if ROW not in frame.columns and (left_out := [item for item in found if fold(item) not in selected]):
-        statuses = ["scale"] * frame.height + ["not selected"] * len(left_out)
-        frame = pl.DataFrame({"item": [*frame["item"], *left_out], "status": statuses})
-    table = read_items(frame, sources.name if items is None else name, layout, label_codes(layout.labels))
-    plain = [rule for item, rule in table.rules.items() if item in table.scaled and not rule.answers]
-    labels = _natural_labels(answers, plain[0], sources) if len(plain) == len(table.scaled) else []
-    return read_items(frame, table.name, layout, labels) if labels else table
-
-
-def _own_rules(named: pl.Series, beside: pl.DataFrame, items: pl.Series, sources: Sources) -> list[pl.Series]:
-    """Exports of computer tests often repeat an item's key on each of its rows."""
-    if not (names := [name for name in ("key", "scoring", "max_score") if name in beside.columns]):
-        return []
-    rules = pl.DataFrame([as_text(named).alias("item"), *(as_text(beside[name]) for name in names)]).unique()
-    if rules.height > len(items):
-        message = (
-            f"Item {rules['item'].filter(rules['item'].is_duplicated()).min()!r} has more than one {listing(names)}."
-        )
-        raise refusal("bad rule", sources.name, message, "Give an item table, or rename the column.")
-    return items.to_frame().join(rules, "item", maintain_order="left").drop("item").get_columns()
-
-
-def _natural_labels(answers: pl.Series, rule: Rule, sources: Sources) -> list[str]:
-    """The order of the labels where it can be had without guessing; none for numbers."""
-    if isinstance(answers.dtype, pl.Enum):
-        return label_codes([label for label in answers.dtype.categories if as_code(label) not in rule.cells])
-    if answers.dtype.is_numeric():
-        return []
-    labels = sorted({code for code in map(as_code, answers.unique().head(1000)) if code and code not in rule.cells})
-    if not labels or any(label.lstrip("-").replace(".", "").isdecimal() for label in labels):
-        return []
-    if labels in NO_AND_YES:
-        return labels
-    remedy = "Give `labels` in order from the lowest score up, or an item table with a `key` or `scoring`."
-    raise refusal("unknown code", sources.name, f"The responses {listing(labels)} have no known order.", remedy)
-
-
-def _positions(named: pl.Series, table: ItemTable, frame: pl.DataFrame, sources: Sources) -> np.ndarray:
-    found = named.unique(maintain_order=True)
-    names, position = as_text(found).to_list(), {item: index for index, item in enumerate(table.names)}
-    folded = {fold(item): index for item, index in position.items()}
-    positions = [position.get(name, folded.get(fold(name))) for name in names]
-    raise_errors(
-        Problem(
-            "error",
-            "unknown item",
-            sources.place(frame, (named == found[index]).arg_true()[0]),
-            f"Item {names[index]!r} is not in {table.name}.",
-            "Add it, with a `status` if it is not to be calibrated.",
-        )
-        for index in [index for index, position in enumerate(positions) if position is None][:SHOWN]
-    )
-    return named.replace_strict(found, positions, return_dtype=pl.Int32).to_numpy()
 
 
 def _score(
@@ -196,6 +112,15 @@ def _rows_by_item(item: np.ndarray) -> list[tuple[int, np.ndarray]]:
     return [(position, rows) for position, rows in enumerate(groups) if len(rows)]
 
 
+def _persons(frame: pl.DataFrame, sources: Sources) -> tuple[pl.DataFrame, np.ndarray]:
+    """Each person's first row, in the columns that are constant within persons; and each row's person."""
+    first = first_rows(frame, [sources.layout.id])
+    is_first = first == np.arange(len(first), dtype=first.dtype)
+    constant = [c.name for c in frame if c.name == sources.layout.id or (c.name != ROW and _same_as(c, first))]
+    _refuse_varying_keys(frame, constant, first, sources)
+    return pick(frame, [*constant, ROW]).filter(is_first), (np.cumsum(is_first) - 1)[first]
+
+
 def _same_as(column: pl.Series, rows: np.ndarray) -> bool:
     head = rows[:1000]
     return column.head(1000).equals(column.gather(head)) and column.equals(column.gather(rows))
@@ -216,9 +141,10 @@ def _refuse_varying_keys(frame: pl.DataFrame, constant: list[str], first: np.nda
 def _repeats(rows: _Rows, table: ItemTable, sources: Sources, allowed: bool) -> list[Problem]:
     if allowed:
         return []
-    again = (~pl.Series(rows.person * len(table.names) + rows.item).is_first_distinct()).arg_true()
-    if not len(again):
+    pairs = rows.person * len(table.names) + rows.item
+    if np.diff(np.sort(pairs)).all():
         return []
+    again = (~pl.Series(pairs).is_first_distinct()).arg_true()
     item = table.names[rows.item[again[0]]]
     message = f"The person has a second response to item {item!r} ({counted(len(again), 'repeat')} in all)."
     remedy = "Remove the repeats, or set `repeats` if they are ratings or occasions."
@@ -227,9 +153,10 @@ def _repeats(rows: _Rows, table: ItemTable, sources: Sources, allowed: bool) -> 
 
 def _with_properties(table: ItemTable, rows: _Rows, others: list[str], layout: Layout) -> tuple[ItemTable, list[str]]:
     """Moves the columns that are constant within an item to the item table, whose own columns win."""
-    used, firsts, which = np.unique(rows.item, return_index=True, return_inverse=True)
-    properties = [name for name in others if _same_as(rows.frame[name], firsts[which])]
-    source = pl.Series([None] * table.frame.height, dtype=pl.Int64).scatter(used, firsts)
+    example = np.full(table.frame.height, -1)  # any row of each item
+    example[rows.item] = np.arange(len(rows.item))
+    properties = [name for name in others if _same_as(rows.frame[name], example[rows.item])]
+    source = pl.Series(example).replace(-1, None)
     taken = {*table.frame.columns, "key", "scoring", "max_score"}
     added = [rows.frame[name].gather(source) for name in properties if name not in taken]
     if layout.item not in table.frame.columns:
@@ -284,6 +211,5 @@ def _derive(
     unknowns += derivation.apply(arrays, booklets, table.rules, partial(sources.place, persons))
     scaled = np.stack([arrays[item] for item in table.scaled])
     cells = pl.DataFrame(dict(zip(table.scaled, scaled, strict=True)))
-    return wide_partitions(persons, cells, int(np.count_nonzero(scaled != NOT_GIVEN)), table, layout), scaled.max(
-        axis=1
-    )
+    n_given = int(np.count_nonzero(scaled != NOT_GIVEN))
+    return wide_partitions(persons, cells, n_given, table, layout), scaled.max(axis=1)

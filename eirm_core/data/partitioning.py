@@ -44,4 +44,8 @@ def partition(persons: pl.DataFrame, cluster: Sequence[str], n_responses: int) -
 def first_rows(frame: pl.DataFrame, key: Sequence[str]) -> np.ndarray:
     """For each row, the first row that has the same key."""
     keys = pl.DataFrame([frame[name].alias(f"key{index}") for index, name in enumerate(key)])
-    return keys.with_row_index().select(pl.col("index").min().over(keys.columns)).to_series().to_numpy()
+    # Equal keys mostly stand together, and only the first of each run need be hashed.
+    changes = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in keys.columns)
+    starts = keys.with_row_index().filter(changes | (pl.col("index") == 0))
+    first = starts.select(pl.col("index").min().over(keys.columns)).to_series().to_numpy()
+    return np.repeat(first, np.diff(np.r_[starts["index"].to_numpy(), keys.height]))

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 import polars as pl
 
@@ -43,7 +44,9 @@ def read_covariates(
     sources: Sources, frames: Sequence[tuple[int, pl.DataFrame]], text: Sequence[str] = ()
 ) -> tuple[pl.DataFrame, list[Problem]]:
     """Stacks slices, each with its file's number, and gives their columns one natural type."""
-    cleaned = [(file, *sources.covariates(file, frame)) for file, frame in frames]
+    # With many columns a slice has few rows, and the cost of each call would outweigh its work.
+    alike = groupby(frames, lambda entry: (entry[0], entry[1].dtypes))
+    cleaned = [(file, *sources.covariates(file, pl.concat(frame for _, frame in run))) for (file, _), run in alike]
     seen = columns.merge(columns.survey(frame, sources.headers[file].decimal_comma) for file, frame, _ in cleaned)
     whole = pl.concat([columns.convert(frame, seen, [*sources.layout.keys, *text]) for _, frame, _ in cleaned])
     return whole, covariate_notes(seen, sum((Counter(counts) for *_, counts in cleaned), Counter()), sources)
@@ -103,15 +106,8 @@ def check_weight(written: pl.Series, place: Callable[[int], str]) -> list[Proble
         fault = f"The weight {name!r} {fault}" + ("" if value is None else f" ({value})")
         problems += _where(mask, place, "bad weight", fault, "Give every person a weight of 0 or more.")
     if not problems and not weight.sum() > 0:
-        problems.append(
-            Problem(
-                "error",
-                "bad weight",
-                place(0),
-                f"The weight {name!r} is 0 here and in every other row.",
-                "Use another.",
-            )
-        )
+        message = f"The weight {name!r} is 0 here and in every other row."
+        problems.append(Problem("error", "bad weight", place(0), message, "Use another."))
     return problems
 
 
@@ -129,10 +125,11 @@ def _join_background(
     ids, theirs = as_text(persons[layout.id]), as_text(background[layout.id])
     rows = ids.to_frame().join(theirs.to_frame().with_row_index(ROW), layout.id, "left", maintain_order="left")[ROW]
     problems += _unmatched(ids.filter(rows.is_null()), theirs, len(ids), source.name)
-    if shared := [name for name in background.columns if name in known and name not in (layout.id, ROW)]:
+    taken = {*known, layout.id, ROW}
+    if shared := [name for name in background.columns if name in taken and name not in (layout.id, ROW)]:
         message = f"The columns {listing(shared)} are in an earlier file too, and are taken from there."
         problems.append(Problem("note", "background", source.name, message))
-    added = [column.gather(rows) for column in background if column.name not in (*shared, layout.id, ROW)]
+    added = [column.gather(rows) for column in background if column.name not in taken]
     return persons.hstack(added), problems
 
 
@@ -148,12 +145,6 @@ def _unmatched(lacking: pl.Series, theirs: pl.Series, n_persons: int, name: str)
         else:
             problems.append(Problem("warning", "background", name, message, "Add them, or their values stay missing."))
     if (unused := len(theirs) - (n_persons - len(lacking))) > 0:
-        problems.append(
-            Problem(
-                "note",
-                "background",
-                name,
-                f"It has {counted(unused, 'row')} of persons who are not in the response files.",
-            )
-        )
+        message = f"It has {counted(unused, 'row')} of persons who are not in the response files."
+        problems.append(Problem("note", "background", name, message))
     return problems

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from eirm_core.data.columns import without_nan
 from eirm_core.data.dataset import NOT_GIVEN
 from eirm_core.data.problems import Problem, counted, listing
 from eirm_core.data.readers.table import DeclaredMissing
@@ -34,7 +35,7 @@ def narrowed(column: pl.Series) -> pl.Series:
         whole = column.cast(pl.Int8, strict=False)
         return whole if whole.null_count() == column.null_count() else column
     if column.dtype.is_float() or column.dtype == pl.Boolean:
-        column = column.fill_nan(None) if column.dtype.is_float() else column
+        column = without_nan(column)
         whole = column.cast(pl.Int8, strict=False)
         return whole if whole.cast(column.dtype).equals(column) else column
     return column
@@ -61,7 +62,7 @@ def look_up(rule: Rule, codes: Sequence[str | None], declared: DeclaredMissing |
     cells = np.array([UNKNOWN if (cell := rule.cell(code)) is None else cell for code in codes], np.int8)
     if declared and (not rule.answers or OTHER in rule.answers):
         # The file says that these are missing, and only the item table can say in which way.
-        cells[declared.mask(pl.Series(codes, dtype=pl.String)).to_numpy() & (cells >= 0)] = UNKNOWN
+        cells[np.array([declared.has(code) for code in codes]) & (cells >= 0)] = UNKNOWN
     return cells
 
 

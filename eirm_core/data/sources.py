@@ -55,9 +55,8 @@ class Sources:
         frame, declared, counts = self.headers[file].tidied(frame), self.declared(file), {}
         for name, entries in self.layout.missing_values.items():
             own = declared.get(name, DeclaredMissing())
-            declared[name] = DeclaredMissing(
-                own.codes | {code or "" for entry in entries for code in codes_in(entry)}, own.ranges
-            )
+            codes = {code or "" for entry in entries for code in codes_in(entry)}
+            declared[name] = DeclaredMissing(own.codes | codes, own.ranges)
         blanked = []
         for name in (name for name in frame.columns if name in declared):
             if (mask := declared[name].mask(frame[name])).any():

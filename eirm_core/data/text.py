@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import lru_cache
+from math import isnan
 
 import polars as pl
 
@@ -109,6 +110,17 @@ def tidy(text: pl.Series, typed: bool) -> pl.Series:
             values = values.str.replace(f"^'({_NEEDS_GUARD})", "${1}")
         return values
 
-    if text.head(1000).n_unique() < 100 and tidied(levels := text.unique()).equals(levels):
-        return text
-    return tidied(text)
+    if has_few_values(text):
+        return text if _are_numbers(levels := text.unique()) or tidied(levels).equals(levels) else tidied(text)
+    return text if _are_numbers(text.head(50)) and _are_numbers(text) else tidied(text)
+
+
+def has_few_values(column: pl.Series) -> bool:
+    """A guess at whether work is saved by doing it on the distinct values."""
+    return column.head(1000).n_unique() < 100
+
+
+def _are_numbers(text: pl.Series) -> bool:
+    """Polars reads no number with padding or a typeset sign."""
+    numbers = text.cast(pl.Float64, strict=False)
+    return numbers.null_count() == text.null_count() and not isnan(numbers.sum())

@@ -76,7 +76,8 @@ class Scorer:
         self, column: pl.Series, declared: DeclaredMissing | None, place: Callable[[int], str], unknowns: list[Unknown]
     ) -> _Column:
         item, rule, column = column.name, self.table.rules[column.name], narrowed(column)
-        if not declared and (top := _highest(column)) is not None and rule.is_plain_up_to(top):
+        top = _highest(column)
+        if top is not None and rule.is_plain_up_to(top) and not (declared and declared.has_any_up_to(top)):
             cells = column if column.dtype == pl.Int8 else column.cast(pl.Int8)
             return _Column(cells, top, len(column) - column.null_count())
         codes, index = distinct(column)
@@ -159,25 +160,13 @@ def look_up_tables(table: ItemTable) -> dict[str, Any]:
 
 
 def _highest(column: pl.Series) -> int | None:
-    """None, or more than any score, unless the column is integers that are not negative."""
+    """None unless the column is integers that are not negative."""
     if not column.dtype.is_integer():
         return None
-    # Read without their sign, negative bytes are above any score, so one sweep finds both faults.
-    if column.dtype == pl.Int8:
-        return column.reinterpret(signed=False).max() or 0  # type: ignore[return-value]
     return (column.max() or 0) if (column.min() or 0) >= 0 else None  # type: ignore[return-value, operator]
 
 
 def _absent_items(absent: list[str], sources: Sources, table: ItemTable) -> list[Problem]:
     remedy = "Correct the name, or give the item a `status` other than 'scale'."
-    return [
-        Problem(
-            "error",
-            "missing column",
-            sources.name,
-            f"There is no column for item {item!r} of {table.name}.",
-            remedy,
-            item,
-        )
-        for item in absent
-    ]
+    messages = {item: f"There is no column for item {item!r} of {table.name}." for item in absent}
+    return [Problem("error", "missing column", sources.name, text, remedy, item) for item, text in messages.items()]

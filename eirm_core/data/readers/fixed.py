@@ -13,6 +13,7 @@ from eirm_core.data.readers.table import SLICE_CELLS, Header, Slice, Table, numb
 from eirm_core.data.text import as_count
 
 FIELD_COLUMNS = ("name", "start", "end", "width", "decimals")
+WINDOW = 128  # characters are found by counting, so a field counts from the start of its window, not of its line
 TAB, END_OF_FILE = "\t", "\x1a"
 
 
@@ -25,8 +26,10 @@ class Field:
     width: int
     decimals: int | None
 
-    def cut(self, line: pl.Expr) -> pl.Expr:
-        text = line.str.slice(self.start - 1, self.width).str.strip_chars()
+    def cut(self) -> pl.Expr:
+        """From the frame of windows."""
+        window, offset = divmod(self.start - 1, WINDOW)
+        text = pl.col(str(window)).str.slice(offset, self.width).str.strip_chars()
         text = pl.when(text != "").then(text)
         if self.decimals is not None:
             implied = pl.when(text.str.contains(r"^[+-]?[0-9]+$")).then(text + f"e-{self.decimals}").otherwise(text)
@@ -37,14 +40,15 @@ class Field:
 def open_fixed(uri: storage.Uri, fields: list[Field], encoding: str | None) -> Table:
     header = Header(storage.display(uri), tuple(field.name for field in fields), typed=False)
     encoding = encoding or encoding_of(uri)
-    cuts = [field.cut(pl.col("line")) for field in fields]
+    windows = {str(k): pl.col("line").str.slice(k * WINDOW) for k in {(field.start - 1) // WINDOW for field in fields}}
+    cuts = [field.cut() for field in fields]
 
     def slices() -> Iterator[Slice]:
         row = 1
-        for block in text_blocks(uri, encoding, SLICE_CELLS):
+        for block in text_blocks(uri, encoding, 4 * SLICE_CELLS):
             # Lines may stop early, so a block's size does not bound its cells.
             for lines in _lines(block, row, header.name).to_frame("line").iter_slices(slice_rows(len(fields))):
-                yield FrameSlice(without_empty_rows(numbered(lines.select(cuts), row)))
+                yield FrameSlice(without_empty_rows(numbered(lines.select(**windows).select(cuts), row)))
                 row += lines.height
 
     return Table(header, slices)

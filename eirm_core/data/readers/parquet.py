@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from eirm_core.data import storage
@@ -111,6 +112,8 @@ def _from_pandas(column: Any) -> pl.Series:
         levels = as_text(_from_pandas(column.cat.categories.to_series()))
         codes = pl.Series(column.cat.codes.to_numpy())
         return levels.cast(pl.Enum(levels)).gather(codes.set(codes < 0, None))
+    if column.dtype.kind in "iuf" and isinstance(column.dtype, np.dtype):
+        return pl.Series(column.to_numpy(), nan_to_null=True)
     if column.dtype == object:
         column = column.convert_dtypes()
     return pl.Series(pl.from_pandas(column.astype("string") if column.dtype == object else column))

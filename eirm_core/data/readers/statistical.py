@@ -1,20 +1,20 @@
 """SPSS, Stata and SAS files, with their labels, and with every kind of missing value kept apart."""
 
 from collections.abc import Iterator
-from itertools import count
 from string import ascii_lowercase
 from typing import Any
 
 import polars as pl
 
 from eirm_core.data import storage
-from eirm_core.data.columns import as_text
+from eirm_core.data.columns import as_text, without_nan
 from eirm_core.data.problems import refusal
 from eirm_core.data.readers.parquet import FrameSlice, slice_rows
 from eirm_core.data.readers.table import DeclaredMissing, Header, Slice, Table, numbered
 from eirm_core.data.text import as_code
 
 READERS = {".sav": "sav/zsav", ".zsav": "sav/zsav", ".dta": "dta", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
+MOST_SLICES_PER_READ = 4
 LETTERED = DeclaredMissing(frozenset(f".{letter}" for letter in ascii_lowercase + "_"))
 
 
@@ -27,12 +27,15 @@ def open_statistical(uri: storage.Uri, suffix: str, encoding: str | None) -> Tab
     header = Header(storage.display(uri), tuple(meta.column_names), missing=missing)
 
     def slices() -> Iterator[Slice]:
-        step = slice_rows(len(header.columns))
-        for start in count(0, step):
+        start, size = 0, slice_rows(len(header.columns))
+        while True:
+            # A compressed file is unpacked from its start for each read, so later reads take more at a time.
+            step = size * min(1 + start // (4 * size), MOST_SLICES_PER_READ)
             values, _ = _read(uri, suffix, encoding, row_offset=start, row_limit=step)
-            frame = pl.DataFrame([_column(name, values[name], name in numeric) for name in header.columns])
-            yield FrameSlice(numbered(frame, start + 1))
-            if frame.height < step or start + step == meta.number_rows:
+            frame = pl.DataFrame([_column(name, values.pop(name), name in numeric) for name in header.columns])
+            yield from map(FrameSlice, numbered(frame, start + 1).iter_slices(size))
+            start += step
+            if frame.height < step or start == meta.number_rows:
                 return
 
     value_labels = {
@@ -66,17 +69,17 @@ def _declared(ranges: list[dict[str, Any]]) -> DeclaredMissing:
     return DeclaredMissing(codes, tuple((span["lo"], span["hi"]) for span in ranges if span["lo"] != span["hi"]))
 
 
-def _column(name: str, values: Any, numeric: bool) -> pl.Series:
+def _column(name: str, values: list[Any], numeric: bool) -> pl.Series:
     """These packages keep codes as floats. Stata's and SAS's lettered missing values arrive as letters among them."""
-    values = list(values)
-    kinds = set(map(type, values))
-    if numeric and str in kinds:
-        numbers = pl.Series(name, [None if isinstance(value, str) else value for value in values], pl.Float64)
+    if not numeric:
+        return pl.Series(name, values, pl.String)
+    try:
+        column = without_nan(pl.Series(name, values, pl.Float64))
+    except TypeError:
+        rest = pl.Series(name, [None if isinstance(value, str) else value for value in values], strict=False)
+        if rest.dtype.is_temporal():
+            return rest
         letters = pl.Series([f".{value}" if isinstance(value, str) else None for value in values], dtype=pl.String)
-        return as_text(numbers).fill_null(letters)
-    column = pl.Series(name, values, strict=False)
-    if column.dtype.is_float():
-        column = column.fill_nan(None)
-        whole = column.cast(pl.Int64, strict=False)
-        return whole if whole.cast(pl.Float64).equals(column) else column
-    return column
+        return as_text(rest).fill_null(letters)
+    whole = column.cast(pl.Int64, strict=False)
+    return whole if whole.cast(pl.Float64).equals(column) else column

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
+import numpy as np
 import polars as pl
 
 from eirm_core.data.columns import as_number
@@ -33,14 +35,31 @@ class DeclaredMissing:
     codes: frozenset[str] = frozenset()
     ranges: tuple[tuple[float, float], ...] = ()
 
+    def has(self, code: str | None) -> bool:
+        if code in self.codes:
+            return True
+        try:
+            return any(low <= float(code or "") <= high for low, high in self.ranges)
+        except ValueError:
+            return False
+
+    def has_any_up_to(self, highest: int) -> bool:
+        return any(self.has(str(score)) for score in range(highest + 1))
+
     def mask(self, column: pl.Series) -> pl.Series:
-        numbers, codes = as_number(column), pl.Series(sorted(self.codes), dtype=pl.String)
-        found = numbers.is_in(as_number(codes).drop_nulls().implode()).fill_null(False)
+        """Like `has`, for each value of a column."""
+        numbers, found = as_number(column), pl.Series(np.zeros(len(column), bool))
+        if self._numbers:
+            found |= numbers.is_in(self._numbers).fill_null(False)
         if not column.dtype.is_numeric():
-            found |= column.cast(pl.String).str.to_lowercase().is_in(codes.implode()).fill_null(False)
+            found |= column.cast(pl.String).str.to_lowercase().is_in(sorted(self.codes)).fill_null(False)
         for low, high in self.ranges:
             found |= numbers.is_between(low, high).fill_null(False)
         return found
+
+    @cached_property
+    def _numbers(self) -> list[float]:
+        return as_number(pl.Series(sorted(self.codes), dtype=pl.String)).drop_nulls().to_list()
 
 
 @dataclass(frozen=True)
@@ -82,8 +101,8 @@ class Table:
 def find_header(rows: Sequence[Sequence[str | None]], expected: Sequence[str]) -> int:
     """Below any title: the fullest row with an expected name, or else the first that is about as full as any."""
     wanted = {fold(name) for name in expected}
-    cells = [[fold(cell) for cell in row if cell and fold(cell)] for row in rows[:HEADER_SEARCH_ROWS]]
-    if named := [index for index, row in enumerate(cells) if wanted.intersection(row)]:
+    cells = [[cell for cell in row if cell and cell.strip(PADDING)] for row in rows[:HEADER_SEARCH_ROWS]]
+    if named := [index for index, row in enumerate(cells) if wanted.intersection(map(fold, set(row)))]:
         return max(named, key=lambda index: len(cells[index]))
     fullest = max(map(len, cells))
     return next(index for index, row in enumerate(cells) if len(row) >= fullest - (fullest > 3))

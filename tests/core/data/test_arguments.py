@@ -47,6 +47,8 @@ def test_fit_takes_dicts_and_finds_the_person_under_any_layout():
         ({"cluster": np.arange(N)}, "`cluster` takes the names of columns"),
         ({"labels": "no,yes"}, "`labels` takes a list"),
         ({"missing": {"omitted": "zero"}}, "'wrong' or 'left_out'"),
+        ({"layout": {"trailing": {"run": None}}}, "`run` takes a number"),
+        ({"layout": {"decisions": {"item": ITEMS["item"][0], "reason": None, "drop": True}}}, "what to do and why"),
         ({"layout": {"ids": "id"}}, "the keys ids"),
     ],
 )

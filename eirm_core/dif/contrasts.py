@@ -91,7 +91,7 @@ class Unlinked:
         self.split, self.point, free = split, point, split.unlinked
         bread = _embedded(np.linalg.inv(point.information[np.ix_(free, free)]), free)
         self.x = point.x + bread @ point.gradient
-        self.responses = [-bread @ point.information[:, scale] for scale in split.scale]
+        self.responses = [bread @ -point.information[:, scale] for scale in split.scale]
         self.groups, self._latest = [], dict[int, tuple[np.ndarray, Contrast]]()
         for own, response in zip(split.departure.reshape(len(split.scale), -1), self.responses, strict=True):
             known = own >= 0

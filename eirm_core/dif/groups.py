@@ -12,6 +12,7 @@ from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import Dataset, Given, MissingRules, Partition, Responses
 from eirm_core.data.partitions import pick
 from eirm_core.errors import DesignError
+from eirm_core.model.shard import entries_of
 
 MAX_GROUPS = 500
 
@@ -60,7 +61,7 @@ class Groups:
 class Regrouped:
     """A partition whose responses go to the item `item_of[group, item]`, or nowhere if that is -1.
 
-    Persons of no listed group lose their responses, and so count for nothing. Without `groups`, all have the `label`.
+    Persons of no listed group are left out. Without `groups`, all have the `label`.
     """
 
     inner: Partition
@@ -76,14 +77,15 @@ class Regrouped:
 
     def persons(self, columns: Sequence[str]) -> pl.DataFrame:
         frame = self.inner.persons([name for name in columns if name != self.variable])
-        if self.variable not in columns:
-            return frame
         if self.groups is None:
             return pick(
                 frame.with_columns(pl.repeat(self.label, frame.height, eager=True).alias(self.variable)), columns
             )
-        labels = pl.Series(self.variable, self.groups.labels, pl.Enum(self.groups.labels))
-        return pick(frame.with_columns(labels.gather(self.groups.index(self.inner).clip(0))), columns)
+        group, labels = (
+            self.groups.index(self.inner),
+            pl.Series(self.variable, self.groups.labels, pl.Enum(self.groups.labels)),
+        )
+        return pick(frame.with_columns(labels.gather(group.clip(0))).filter(group >= 0), columns)
 
     def responses(self, rules: MissingRules, columns: Sequence[str] = ()) -> Responses:
         inner = self.inner.responses(rules, columns)
@@ -100,13 +102,14 @@ class Regrouped:
         n_items = self.item_of.shape[1]
         if group.min() >= 0 and (self.item_of == np.arange(n_items)).all():
             return inner.offsets, inner.item, slice(None), inner.columns
-        table = np.append(np.full(n_items, -1), self.item_of).astype(np.int32)
-        item = table.take(np.repeat((group + 1) * n_items, np.diff(inner.offsets)) + inner.item)
-        if not len(lost := np.flatnonzero(item < 0)):
-            return inner.offsets, item, slice(None), inner.columns
-        kept = item >= 0
-        columns = inner.columns.filter(kept) if inner.columns.width else pl.DataFrame(height=int(kept.sum()))
-        return inner.offsets - np.searchsorted(lost, inner.offsets), item[kept], kept, columns
+        members = np.flatnonzero(group >= 0)
+        offsets, kept = entries_of(inner.offsets, members)
+        item = self.item_of.astype(np.int32).take(
+            np.repeat(group[members] * n_items, np.diff(offsets)) + inner.item[kept]
+        )
+        if len(lost := np.flatnonzero(item < 0)):
+            offsets, kept, item = offsets - np.searchsorted(lost, offsets), kept[item >= 0], item[item >= 0]
+        return offsets, item, kept, inner.columns[kept] if inner.columns.width else pl.DataFrame(height=len(kept))
 
 
 def regrouped(
@@ -115,5 +118,9 @@ def regrouped(
     """The persons of these groups alone; with `item_of` (n_groups, n_items), their responses go to rows of `items`."""
     if item_of is None:
         item_of = np.tile(np.arange(dataset.items.height), (len(groups.labels), 1))
-    partitions = tuple(Regrouped(part, groups.variable, groups, "", item_of) for part in dataset.partitions)
-    return replace(dataset, items=dataset.items if items is None else items, partitions=partitions)
+    parts = dataset.partitions
+    if sum(groups.sizes) < dataset.n_persons:
+        parts = tuple(part for part in parts if groups.index(part).max() >= 0)
+    partitions = tuple(Regrouped(part, groups.variable, groups, "", item_of) for part in parts)
+    items = dataset.items if items is None else items
+    return replace(dataset, items=items, n_persons=sum(groups.sizes), partitions=partitions)

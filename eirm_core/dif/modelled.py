@@ -20,6 +20,8 @@ from eirm_core.estimation.calibrate import calibrate
 from eirm_core.results.fit import Fit
 
 MAX_DEPARTURES = 2_400  # in one information matrix; further groups are compared with the reference in further batches
+BALANCED = 600  # departures whose matrix takes as long as the rest of a batch with a small reference
+REFERENCE_COST = 600_000  # responses of the reference that double that rest
 MAX_LINKINGS = 4
 LINKED = 0.03  # the scales move along a curve, which a tangent follows well enough for this far
 
@@ -34,6 +36,12 @@ def common_fit(sample: Sample, members: np.ndarray, engine: Engine) -> Fit:
 def is_usable(fit: Fit) -> bool:
     """A fit leaves the grid if ability hardly varies in a group, as when its answers are random."""
     return fit.converged and fit.integration == "grid"
+
+
+def _n_batches(sample: Sample) -> int:
+    """Each batch goes over the reference again, while its matrix costs the cube of its departures."""
+    departures, best = 2 * sample.testable.sum(), BALANCED * np.cbrt(1 + sample.n[0].sum() / REFERENCE_COST)
+    return int(max(departures // best, np.ceil(departures / MAX_DEPARTURES)))
 
 
 class Batch:
@@ -81,8 +89,7 @@ class ModelScan:
         self.sample, self.rules, self.engine = sample, sample.rules, engine
         self.focal = np.flatnonzero(sample.testable.any(1))
         self.fit = common_fit(sample, np.append(0, self.focal + 1), engine) if len(self.focal) else None
-        n_batches = min(-(-2 * sample.testable.sum() // MAX_DEPARTURES), len(self.focal))
-        parts = np.array_split(self.focal, n_batches) if n_batches else []
+        parts = np.array_split(self.focal, min(_n_batches(sample), len(self.focal))) if len(self.focal) else []
         self.batches = [batch for focal in parts for batch in self._fitted(focal)]
 
     def _fitted(self, focal: np.ndarray) -> list[Batch]:

@@ -121,13 +121,21 @@ class Encoding:
         """The columns of all the terms side by side, in one column-major array."""
         names = [self.names(term.parts) for term in terms]
         matrix = np.empty((frame.height, sum(map(len, names))), order="F")
-        start = 0
+        start, dummies = 0, dict[Part, np.ndarray]()
+
+        def dense_block(part: Part) -> np.ndarray:
+            """A factor may be crossed with each of a thousand predictors, and is coded once."""
+            block = dummies[part] if part in dummies else self._block(part, frame, label)
+            return block if isinstance(block, np.ndarray) else dummies.setdefault(part, block.toarray(order="F"))
+
         for term, term_names in zip(terms, names, strict=True):
             target = matrix[:, start : start + len(term_names)]
-            if len(term_names) == 1 and not any(self.is_categorical(factor) for factor, _ in term.parts):
-                target[:] = prod(self._block(part, frame, label) for part in term.parts)
-            else:
+            if all(self.is_categorical(factor) for factor, _ in term.parts):
                 self.columns(term.parts, frame, label).matrix.toarray(out=target)
+            else:
+                choices = product(*(dense_block(part).T for part in reversed(term.parts)))
+                for column, chosen in zip(target.T, choices, strict=True):
+                    column[:] = reduce(np.multiply, chosen[::-1])
             start += len(term_names)
         return DenseColumns(tuple(name for term_names in names for name in term_names), matrix)
 

@@ -6,7 +6,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import islice
+from operator import or_
 
 import numpy as np
 import polars as pl
@@ -47,10 +49,26 @@ class Dialect:
     short_rows: bool
 
     def unquoted(self, content: bytes) -> bytes:
-        """Without its quoted fields, so that what separators and line ends remain are real."""
+        """Without its quoted fields, so that what separators and line ends remain are real. Other text may go too."""
         if b'"' not in content:
             return content
+        edges = f"{self.separator}\r\n".encode()
+        if _quotes_only_at(edges, content):
+            bare = content.translate(None, bytes(set(range(256)) - {*edges, *b'"'})).replace(b'""', b"")
+            if b'"' not in bare:
+                return bare
         return re.sub(self._opening + b'"(?!' + self._inside + b")", b"", content)
+
+    def count_regular_rows(self, content: bytes) -> int | None:
+        """The number of rows, if each has all its separators, or is one of a few empty lines."""
+        bare = self.unquoted(content)
+        n_rows, n_separators = _count(bare, b"\n"), _count(bare, self.separator.encode())
+        n_full = n_rows
+        if n_separators != n_rows * (self.width - 1) and _count(content, b"\n") == n_rows:
+            ends = np.frombuffer(b"\n" + content, np.uint8) == ord("\n")
+            n_full -= int(np.count_nonzero(ends[1:] & ends[:-1]))
+        regular = b'"' not in bare and n_separators == n_full * (self.width - 1) and n_rows <= 3 * n_full
+        return n_rows if regular else None
 
     def open_quote(self, unquoted: bytes) -> int | None:
         """Where a quoted field starts that the end cuts off."""
@@ -79,12 +97,13 @@ class TextSlice:
         content = self.span.read() if self.content is None and self.span else self.content or b""
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in content else content
         content = content if content.endswith(b"\n") else content + b"\n"
+        body = content.lstrip(b"\n")  # Polars would pass over these lines without counting them
         # Polars pads a short row without a word, so it gets only content that has every separator it should.
-        bare, separator = self.dialect.unquoted(content), self.dialect.separator.encode()
-        if b'"' not in bare and _count(bare, separator) == _count(bare, b"\n") * (self.dialect.width - 1):
+        if n_rows := self.dialect.count_regular_rows(body):
             for integers in (coded, ()) if coded else ((),):
                 with suppress(pl.exceptions.PolarsError):
-                    return without_empty_rows(self._read_at_once(content, integers))
+                    if (frame := self._read_at_once(body, integers)).height == n_rows:
+                        return without_empty_rows(numbered(frame, self.first_row + len(content) - len(body)))
         return without_empty_rows(self._read_row_by_row(content))
 
     def parked(self, uri: str) -> Slice:
@@ -97,8 +116,9 @@ class TextSlice:
         dialect = self.dialect
         names = (dialect.columns.get(index, f"\0{index}") for index in range(dialect.width))
         schema = {name: pl.Int8 if name in integers else pl.String for name in names}
-        frame = pl.read_csv(content, has_header=False, separator=dialect.separator, schema=schema)
-        return numbered(pl.DataFrame([frame.to_series(index) for index in dialect.columns]), self.first_row)
+        blanks = {name: "NA" for name in schema if name in integers} or None  # as R writes them
+        frame = pl.read_csv(content, has_header=False, separator=dialect.separator, schema=schema, null_values=blanks)
+        return pl.DataFrame([frame.to_series(index) for index in dialect.columns])
 
     def _read_row_by_row(self, content: bytes) -> pl.DataFrame:
         dialect, rows, problems = self.dialect, [], []
@@ -173,6 +193,14 @@ def _slices(blocks: Iterator[bytes], uri: str | None, dialect: Dialect, header_l
 def _count(content: bytes, character: bytes) -> int:
     """Several times faster than `bytes.count`, and it lets other threads run."""
     return int(np.count_nonzero(np.frombuffer(content, np.uint8) == character[0]))
+
+
+def _quotes_only_at(edges: bytes, content: bytes) -> bool:
+    """Whether half of the quotation marks start a field and half end one."""
+    characters = np.frombuffer(b"\n" + content + b"\n", np.uint8)
+    quote, edge = characters == ord('"'), reduce(or_, (characters == one for one in edges))
+    starting, ending = np.count_nonzero(edge[:-1] & quote[1:]), np.count_nonzero(quote[:-1] & edge[1:])
+    return bool(2 * starting == 2 * ending == np.count_nonzero(quote))
 
 
 def _rows(content: bytes, separator: str, name: str) -> Iterator[list[str]]:

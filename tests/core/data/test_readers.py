@@ -1,4 +1,6 @@
+import csv
 import gzip
+import io
 import tempfile
 from pathlib import Path
 
@@ -13,7 +15,9 @@ from hypothesis import strategies as st
 from eirm_core.data.layout import Layout
 from eirm_core.data.load import load
 from eirm_core.data.readers import open_table, parquet, read_whole
+from eirm_core.data.readers.delimited import Dialect, TextSlice
 from eirm_core.data.tables import read_table, write_csv
+from eirm_core.data.text import as_code
 from eirm_core.errors import DataError
 
 ITEMS = pl.DataFrame({"item": ["Q1", "Q2"], "key": [None, "B"], "omitted": ["9", "X"], "max_score": [2, 1]})
@@ -191,3 +195,28 @@ def test_short_lines_do_not_swell_the_slices_of_a_fixed_width_file(tmp_path, mon
     pl.DataFrame({"name": range(100), "start": range(1, 101), "width": 1}).write_csv(tmp_path / "fields.csv")
     table = open_table(tmp_path / "a.dat", layout=Layout(fields=str(tmp_path / "fields.csv")))
     assert [part.read().height for part in table.slices()] == [10, 10, 5]
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(
+        st.lists(
+            st.sampled_from(["1", "1", "NA", "", '"1"', '""', '"a,b"', '"a\n\nb"', '"a""b"', 'a"b"', ' "1"', '","']),
+            max_size=3,
+        ),
+        min_size=1,
+        max_size=4,
+    )
+)
+def test_csv_rows_are_those_of_the_standard_library_or_are_refused_as_ragged(rows):
+    text = "".join(",".join(row) + "\n" for row in rows)
+    lines = enumerate(csv.reader(io.StringIO(text), skipinitialspace=True), 2)
+    expected = [(row, number) for number, row in lines if any(row)]
+    part = TextSlice(Dialect("a.csv", ",", 2, {0: "id", 1: "Q"}, short_rows=False), 2, text.encode(), None)
+    if any(len(row) < 2 or any(row[2:]) for row, _ in expected):
+        with pytest.raises(DataError, match="and the header has 2"):
+            part.read(["Q"])
+    else:
+        found = [(id or "", as_code(answer), number) for id, answer, number in part.read(["Q"]).rows()]
+        wanted = [(row[0], as_code(row[1]), number) for row, number in expected]
+        assert [row for row in found if any(row[:2])] == [row for row in wanted if any(row[:2])]

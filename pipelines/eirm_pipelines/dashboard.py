@@ -15,10 +15,10 @@ WITHOUT_EXTRAS = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_ENABLE_
 
 
 @contextmanager
-def serve(store: Store, port: int) -> Iterator[str]:
-    """Yields the server's address. A server that we had to start runs on until the user interrupts it."""
+def serve(store: Store, port: int, programme: str | None) -> Iterator[str]:
+    """Yields the address of the first page. A server that we had to start runs on until the user interrupts it."""
     if store.server:
-        yield store.server
+        yield _first_page(store, store.server, programme)
         return
     if store.is_own and not store.database.exists():
         raise InputError(
@@ -27,20 +27,23 @@ def serve(store: Store, port: int) -> Iterator[str]:
     port = free_port(port)
     with _server(store, port) as server, suppress(KeyboardInterrupt):
         with activity("Starting MLflow"):
+            page = _first_page(store, f"http://{HOST}:{port}", programme)  # While the server starts.
             if not wait_for_port(port, server):
                 raise InputError(f"MLflow did not start. The reason is in {store.work / 'mlflow.log'}.")
-        yield f"http://{HOST}:{port}"
+        yield page
         print("Press Ctrl+C to stop.", flush=True)
         server.wait()
 
 
-def first_page(store: Store, server: str, programme: str | None) -> str:
+def _first_page(store: Store, server: str, programme: str | None) -> str:
     """The programme's DIF dashboard or else its runs; without a programme, those of the newest."""
     from eirm_pipelines.dif.records import dashboard_page
     from eirm_pipelines.tracking import open_client
 
     client = open_client(store)
     named = client.get_experiment_by_name(programme) if programme else None
+    if programme and not named:
+        raise InputError(f"No runs of '{programme}' are tracked. Run one of its cycles first.")
     newest = [named] if named else client.search_experiments(max_results=1, order_by=["creation_time DESC"])
     if not newest:
         return server

@@ -264,6 +264,13 @@ def test_a_dashboard_without_runs_says_what_to_do(tmp_path, monkeypatch):
     assert "Run a cycle first" in refused.stderr
 
 
+def test_the_dashboard_of_a_programme_that_never_ran_is_not_another_s(demonstration, home):
+    (home / "unrun.yaml").write_text(verbal("unrun"))
+    refused = eirm("dashboard", home / "unrun.yaml", "--no-browser")
+    assert refused.returncode == 2
+    assert "No runs of 'unrun'" in refused.stderr
+
+
 def test_a_tracking_server_is_shown_without_its_password(monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://user:secret@127.0.0.1:5000/mlflow/")
     assert (Store(Path()).server, Store(Path()).artifacts) == ("https://127.0.0.1:5000/mlflow", None)

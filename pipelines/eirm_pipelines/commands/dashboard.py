@@ -15,13 +15,12 @@ def dashboard(
     import webbrowser
 
     from eirm_pipelines.config import is_configuration, read_cycle
-    from eirm_pipelines.dashboard import first_page, serve
+    from eirm_pipelines.dashboard import serve
     from eirm_pipelines.store import Store
 
     settings = read_cycle(cycle) if is_configuration(cycle) or cycle.is_file() else None
     store = Store(Path(settings.work) if settings else cycle)
-    with serve(store, port) as server:
-        page = first_page(store, server, settings.programme if settings else None)
+    with serve(store, port, settings.programme if settings else None) as page:
         print(f"Dashboard: {page}", flush=True)
         if browser:
             webbrowser.open(page)

@@ -14,16 +14,18 @@ def run(cycles: Annotated[list[Path], Argument(help="A cycle's configuration, in
     from eirm_pipelines.orchestration import prefect_server
 
     # Refuse what we can before the servers take their time to start.
-    for cycle in cycles:
-        settings = read_cycle(cycle)
-        require_inputs(settings, cycle)
-        choose_engine(settings.engine, settings.spark)
-    work = Path(settings.work)
+    settings = [read_cycle(path) for path in cycles]
+    for path, cycle in zip(cycles, settings, strict=True):
+        require_inputs(cycle, path)
+        choose_engine(cycle.engine, cycle.spark)
+    work = Path(settings[-1].work)
     with prefect_server(work, meanwhile=lambda: _warm_up(work)):
         from eirm_pipelines.flow import run_cycle
 
-        for cycle in cycles:
-            run_cycle(str(cycle))
+        for path, cycle in zip(cycles, settings, strict=True):
+            if len(cycles) > 1:
+                print(f"\n{cycle.title}")
+            run_cycle(str(path))
 
 
 def _warm_up(work: Path) -> None:

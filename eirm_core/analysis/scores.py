@@ -13,16 +13,16 @@ from eirm_core.errors import InputError
 from eirm_core.estimation.accuracy import Accuracy
 from eirm_core.estimation.solution import Solution
 from eirm_core.model.grouping import Units
+from eirm_core.model.model import Model
 from eirm_core.model.new_data import NewData, read_ids
 from eirm_core.results.fit import Fit
+from eirm_core.scoring.estimators import known_method, score_columns
 
-METHODS = ("eap", "map", "wle", "ml")
 LEVEL_SPAN = 4.0  # standard deviations of the schools' effects that the grid allows for
 
 
 def scores(fit: Fit, method: str, new: NewData | None, residual: bool, engine: Engine) -> pl.DataFrame:
-    if method not in METHODS:
-        raise InputError(f"There is no scoring method '{method}'. Choose from {', '.join(METHODS)}.")
+    method = known_method(method)
     require_free_names(fit, ("theta", "se"))
     solution = fit.solution if new is None else _solution_on(fit, new, engine)
     if solution is None:
@@ -34,7 +34,7 @@ def scores(fit: Fit, method: str, new: NewData | None, residual: bool, engine: E
             raise InputError(f"'{method}' does not use the population, so it has no residual. Use eap or map.")
         from eirm_core.scoring.persons import likelihood_scores
 
-        table = likelihood_scores(solution, "wle" if method == "wle" else "ml", engine)
+        table = likelihood_scores(solution, method, engine)
     else:
         table = _posterior_scores(fit, solution, method, residual, engine)
     return _as_given(fit, solution, table) if new is None else _in_order(table, new.persons[fit.id])
@@ -60,16 +60,20 @@ def plausible_values(fit: Fit, n: int, seed: int, engine: Engine) -> pl.DataFram
     return _as_given(fit, solution, table)
 
 
+def accuracy_reaching(model: Model, regression: np.ndarray, departures: np.ndarray, largest: float) -> Accuracy:
+    """Its grid reaches every prior mean, given their departures (n, d) and the largest predictor of a school effect."""
+    accuracy, of_levels = Accuracy(model), regression[model.design.persons.n_given :]
+    spread = LEVEL_SPAN * largest * np.linalg.norm(of_levels, axis=0)
+    accuracy.reach = np.maximum([-departures.min(0), departures.max(0)], 0) + spread
+    return accuracy
+
+
 def _posterior_scores(fit: Fit, solution: Solution, method: str, residual: bool, engine: Engine) -> pl.DataFrame:
     solution = _integrating_for(method, solution)
     moments, responded = solution.persons(engine, residual)
     moments = moments.transformed(np.linalg.inv(fit.frozen.rotation))
-    names, columns = fit.frozen.dimensions, []
-    for d, name in enumerate(names):
-        suffix = f"_{name}" if len(names) > 1 else ""
-        for label, numbers in ((f"theta{suffix}", moments.mean), (f"se{suffix}", moments.sd)):
-            columns.append(pl.Series(label, np.where(responded, numbers[:, d], np.nan), nan_to_null=True))
-    return solution.dataset.persons([fit.id]).with_columns(columns)
+    found = np.where(responded[:, None, None], np.stack([moments.mean, moments.sd], 2), np.nan)
+    return solution.dataset.persons([fit.id]).with_columns(score_columns(found, fit.frozen.dimensions))
 
 
 def _as_given(fit: Fit, solution: Solution, table: pl.DataFrame) -> pl.DataFrame:
@@ -100,10 +104,8 @@ def _solution_on(fit: Fit, new: NewData, engine: Engine) -> Solution:
     applied, known = apply(fit, new, engine), partial(estimated_effects, fit, None)
     values, dataset = applied.values(known), new.answered(fit.specification.missing)[0]
     model = applied.model(dataset, values)
-    accuracy, persons = Accuracy(model), model.design.persons
-    departures = applied.prior_means(values, known) - values.means[applied.stratum]
-    designs = [np.abs(persons.effect_design(level, new.persons)).max() for level in persons.levels]
-    spread = LEVEL_SPAN * max(designs, default=0) * np.linalg.norm(values.regression[persons.n_given :], axis=0)
-    accuracy.reach = np.maximum([-departures.min(0), departures.max(0)], 0) + spread
+    persons, departures = model.design.persons, applied.prior_means(values, known) - values.means[applied.stratum]
+    largest = max((np.abs(persons.effect_design(level, new.persons)).max() for level in persons.levels), default=0)
+    accuracy = accuracy_reaching(model, values.regression, departures, largest)
     accuracy.fineness = fit.frozen.fineness
     return Solution(dataset, model, np.zeros(0), np.zeros((0, 0)), accuracy)

@@ -14,6 +14,7 @@ def person_fit(fit: Fit, *, engine: Engine | None = None) -> pl.DataFrame:
     """The id column, n, infit, infit_t, outfit, outfit_t and lz, each averaged over the person's posterior. One pass.
 
     `lz` is the standardised log-likelihood of the answers; a very negative one marks an unlikely pattern.
+    It is null where the posterior leaves it no variance, as with some perfect and zero scores.
     """
     solution = solution_of(fit)
     posteriors = Posteriors.of(solution)

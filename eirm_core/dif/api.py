@@ -4,7 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import polars as pl
+
 from eirm_core.api import load_for
+from eirm_core.data.arguments import as_settings, as_tuple
+from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import Dataset, MissingRules
 from eirm_core.data.layout import Layout
 from eirm_core.dif.drift import stacked
@@ -107,16 +111,17 @@ def _request(
     explain: str | None,
     likelihood_ratio: bool,
 ) -> Request:
-    spec = Specification(model=model, weight=weight, cluster=_names(cluster), missing=missing or MissingRules())
-    return Request(spec, rules or DifRules(), _names(anchors), explain, likelihood_ratio)
+    counting = as_settings(MissingRules, missing or {}, "missing")
+    spec = Specification(model=model, weight=weight, cluster=_names(cluster), missing=counting)
+    return Request(spec, as_settings(DifRules, rules or {}, "rules"), _names(anchors), explain, likelihood_ratio)
 
 
 def _load(
     data: Any, items: Any, spec: Specification, id: str | None, layout: Layout | None, variables: Sequence[str]
 ) -> Dataset:
-    layout = layout or Layout()
-    layout = replace(layout, columns=tuple(dict.fromkeys([*layout.columns, *variables])))
-    return load_for(spec, data, items, spec.layout(id or layout.id, layout))
+    own = as_settings(Layout, layout or {}, "layout")
+    own = replace(own, columns=tuple(dict.fromkeys([*own.columns, *variables])))
+    return load_for(spec, data, items, spec.layout(id or own.id, own))
 
 
 def references_of(
@@ -131,8 +136,8 @@ def references_of(
     given = dict(reference or {})
     if strays := set(given) - set(variables):
         raise DesignError(f"A reference is given for '{strays.pop()}', which is not among the grouping variables.")
-    return {name: str(given[name]) if name in given else None for name in variables}
+    return {name: as_text(pl.Series([given[name]]))[0] if name in given else None for name in variables}
 
 
 def _names(names: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(map(str, names or ()))
+    return tuple(map(str, as_tuple(names)))

@@ -17,9 +17,8 @@ from eirm_core.estimation.calibrate import calibrate
 from eirm_core.results.fit import Fit
 
 FREED = {"round": pl.Int64, "item": pl.String, "group": pl.String, "rmsd": pl.Float64, "md": pl.Float64}
-NEARLY_WORST = (
-    0.75  # a round frees a group's pairs down to this share of its worst RMSD; the rest may only reflect them
-)
+# A round frees a group's pairs down to this share of its worst RMSD; the rest may only reflect them.
+NEARLY_WORST = 0.75
 
 
 @dataclass(frozen=True)
@@ -46,29 +45,45 @@ def free_misfit(fit: Fit, *, rules: DifRules | None = None, engine: Engine | Non
     spec = replace(spec, reference=list(label_of.values())[strata.reference])
     groups = Groups.of(dataset, str(spec.group), spec.reference)
     sample = Sample.of(dataset, groups, spec, rules, engine)
-    complete = (sample.counts > 0).sum(2) == max_scores(dataset) + 1
-    items, names = dataset.items.with_columns(pl.col("item").cast(pl.String)), dataset.items["item"].to_list()
-    item_of = np.tile(np.arange(items.height), (len(groups.labels), 1))
-    pairs: list[tuple[int, str, str, float, float]] = []
+    own, pairs = _OwnItems(sample), pl.DataFrame(schema=FREED)
     while True:
         found = item_fit(fit, engine=engine).by_group.with_columns(pl.col("group").replace(label_of))
-        misfit = found.filter(pl.col("rmsd") > rules.rmsd, pl.col("n") >= rules.min_cases).sort("rmsd", descending=True)
-        number, touched = (pairs[-1][0] if pairs else 0) + 1, set()
-        worst: dict[int, float] = {}
-        for label, name, rmsd, md in (
-            misfit.filter(pl.col("item").is_in(names)).select("group", "item", "rmsd", "md").rows()
-        ):
-            group, item = groups.labels.index(label), names.index(name)
-            tied = (item_of < len(names)) & (sample.n > 0)
-            shared = tied & (tied.sum(0) > 1)
-            others = np.delete(sample.counts[:, item] * tied[:, item, None], group, 0).sum(0)
-            spare = shared[group, item] and shared[group].sum() > rules.min_anchors
-            possible = spare and complete[group, item] and (others > 0).sum() == (sample.counts[group, item] > 0).sum()
-            if possible and item not in touched and rmsd >= NEARLY_WORST * worst.setdefault(group, rmsd):
-                touched.add(item)
-                item_of[group, item] = items.height
-                items = items.vstack(items[item].with_columns(item=pl.lit(f"{name} [{label}]")))
-                pairs.append((number, name, label, rmsd, md))
-        if not touched:
-            return Freed(fit, pl.DataFrame(pairs, FREED, orient="row"), misfit.select(list(FREED)[1:]))
-        fit = calibrate(regrouped(dataset, groups, items, item_of.copy()), spec, engine=engine)
+        misfit = found.filter(pl.col("rmsd") > rules.rmsd, pl.col("n") >= rules.min_cases)
+        misfit = misfit.sort("rmsd", descending=True).select(list(FREED)[1:])
+        if not (freed := own.free_worst(misfit)):
+            return Freed(fit, pairs, misfit)
+        number = pairs["round"].n_unique() + 1
+        pairs = pairs.vstack(pl.DataFrame([(number, *row) for row in freed], FREED, orient="row"))
+        fit = calibrate(regrouped(dataset, groups, own.items, own.item_of.copy()), spec, engine=engine)
+
+
+class _OwnItems:
+    """item_of: (n_groups, n_items) rows of `items`, to which each pair that is freed adds one."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample, self.items = sample, sample.dataset.items.with_columns(pl.col("item").cast(pl.String))
+        self.names = self.items["item"].to_list()
+        self.item_of = np.tile(np.arange(len(self.names)), (len(sample.n), 1))
+
+    def free_worst(self, misfit: pl.DataFrame) -> list[tuple[str, str, float, float]]:
+        """Takes pairs, the worst first, and gives those that it freed: at most one of each item."""
+        freed, worst = dict[str, tuple[str, str, float, float]](), dict[int, float]()
+        for name, label, rmsd, md in misfit.filter(pl.col("item").is_in(self.names)).rows():
+            group, item = self.sample.groups.labels.index(label), self.names.index(name)
+            if (
+                name not in freed
+                and self._can_free(group, item)
+                and rmsd >= NEARLY_WORST * worst.setdefault(group, rmsd)
+            ):
+                self.item_of[group, item], freed[name] = self.items.height, (name, label, rmsd, md)
+                self.items = self.items.vstack(self.items[item].with_columns(item=pl.lit(f"{name} [{label}]")))
+        return list(freed.values())
+
+    def _can_free(self, group: int, item: int) -> bool:
+        """The group must keep enough anchors, and both it and the other groups must give every score."""
+        sample, n_scores = self.sample, max_scores(self.sample.dataset)[item] + 1
+        tied = (self.item_of < len(self.names)) & (sample.n > 0)
+        shared = tied[group] & (tied.sum(0) > 1)
+        others = np.delete(sample.counts[:, item] * tied[:, item, None], group, 0).sum(0)
+        complete = all(np.count_nonzero(counts) == n_scores for counts in (sample.counts[group, item], others))
+        return bool(shared[item] and shared.sum() > sample.rules.min_anchors and complete)

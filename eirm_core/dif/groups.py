@@ -11,7 +11,7 @@ import polars as pl
 from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import Dataset, Given, MissingRules, Partition, Responses
 from eirm_core.data.partitions import pick
-from eirm_core.errors import DesignError
+from eirm_core.errors import DesignError, listed
 from eirm_core.model.shard import entries_of
 
 MAX_GROUPS = 500
@@ -42,8 +42,7 @@ class Groups:
         if values.dtype == pl.Boolean:
             reference = reference.lower()
         if reference not in sizes:
-            known = ", ".join(list(sizes)[:30])
-            raise DesignError(f"The reference '{reference}' is not a value of '{variable}': {known}.")
+            raise DesignError(f"The reference '{reference}' is not a value of '{variable}': {listed(list(sizes), 30)}.")
         labels = (reference, *(label for label in sizes if label != reference))
         return cls(variable, labels, tuple(sizes[label] for label in labels), len(values) - len(present))
 

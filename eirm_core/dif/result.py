@@ -67,6 +67,8 @@ class Dif:
 
 
 def load_dif(folder: storage.Uri) -> Dif:
+    if not storage.is_file(storage.join(folder, "dif.json")):
+        raise DataError(f"{storage.display(folder)} is not a DIF scan: it has no dif.json. Name the scan's folder.")
     record = json.loads(storage.read_bytes(storage.join(folder, "dif.json")))
     if record["format_version"] > FORMAT_VERSION:
         raise DataError(

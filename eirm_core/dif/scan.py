@@ -16,7 +16,7 @@ from eirm_core.dif.result import Dif
 from eirm_core.dif.rules import NOT_ESTIMABLE, UNKNOWN, DifRules, class_names, p_value
 from eirm_core.dif.sample import Sample, max_scores
 from eirm_core.engine import Engine, serial_blas
-from eirm_core.errors import DesignError
+from eirm_core.errors import DesignError, listed
 from eirm_core.model.specification import Specification
 
 LEADING = ("variable", "item", "group", "reference", "flagged", "class", "flagged_by", "reason", "n", "n_reference")
@@ -196,9 +196,7 @@ class _Scan:
         if self.groups.n_without_value:
             notes.append(f"{self.groups.n_without_value:,} persons have no value, and are left out of the comparison.")
         if failed := self.model.failed:
-            notes.append(
-                f"The model did not converge for {', '.join(failed)}. Check the scoring, or use a simpler model."
-            )
+            notes.append(f"The model did not converge for {listed(failed)}. Check the scoring, or use a simpler model.")
         for method, purified in (("model", self.modelled), ("matching score", self.observed)):
             if purified.ending == "cycle":
                 notes.append(
@@ -208,9 +206,9 @@ class _Scan:
                 notes.append(f"Purification of the {method} had not settled after {purified.rounds} rounds.")
         flagged = self.modelled.found.flagged | self.observed.found.flagged
         share = flagged.sum(1) / np.maximum(self.sample.testable.sum(1), 1)
-        if (share > 0.5).any():
+        if mostly := self.labels[1:].filter(share > 0.5).to_list():
             notes.append(
-                f"Most items are flagged for {', '.join(self.labels[1:].filter(share > 0.5))}. Which are at fault "
+                f"Most items are flagged for {listed(mostly)}. Which are at fault "
                 "then depends on the anchors, so choose those from the items' content."
             )
         return [f"{self.groups.variable}: {note}" for note in notes]

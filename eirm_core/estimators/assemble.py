@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from eirm_core.analysis.scores import accuracy_reaching
 from eirm_core.estimation.accuracy import Accuracy
 from eirm_core.estimation.solution import Solution
 from eirm_core.estimators.problem import Problem, UnitEffects
@@ -18,7 +19,6 @@ from eirm_core.results.items import ItemTable
 from eirm_core.results.notes import notes_on_data
 from eirm_core.results.variances import intraclass_table, variance_table
 
-LEVEL_SPAN = 4.0  # standard deviations of the schools' effects that a later grid allows for
 TRACE = {"pass": pl.Int64, "purpose": pl.String, "deviance": pl.Float64, "gap": pl.Float64, "n_nodes": pl.Int64}
 CURVES = {"item": pl.String, "dimension": pl.String, "category": pl.Int64}
 CURVES |= dict.fromkeys(("theta", "expected", "observed", "n"), pl.Float64)
@@ -92,11 +92,8 @@ def _with_intervals(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _accuracy(problem: Problem, x: np.ndarray) -> Accuracy:
-    """For scores and fit statistics, whose grid must reach every person's prior mean."""
-    accuracy, n = Accuracy(problem.model), problem.model.design.persons.n_given
-    given, of_levels = np.split(problem.model.parameters.values(x).regression, [n])
-    departures = np.vstack([shard.regressors @ given for shard in problem.shards])
+    """For scores and fit statistics."""
+    model, regression = problem.model, problem.model.parameters.values(x).regression
+    departures = np.vstack([shard.regressors @ regression[: model.design.persons.n_given] for shard in problem.shards])
     largest = max(np.abs(shard.level_designs).max(initial=0) for shard in problem.shards)
-    spread = LEVEL_SPAN * largest * np.linalg.norm(of_levels, axis=0)
-    accuracy.reach = np.maximum([-departures.min(0), departures.max(0)], 0) + spread
-    return accuracy
+    return accuracy_reaching(model, regression, departures, largest)

@@ -14,6 +14,7 @@ from eirm_core.results.fit import Fit
 TOLERANCE = 1e-5  # logits
 SETTLING = 1e-3  # while the logits move by more, the variances are sought only roughly
 ZERO = 1e-3  # a smaller standard deviation is at the boundary
+STALLED, LEAST_SHARE = 0.9, 0.25
 RUNAWAY = 30.0  # logits
 BIAS = "Quasi-likelihood shrinks weights and variances toward 0, most on short tests. Publish from the method 'mml'."
 
@@ -24,7 +25,7 @@ def estimate(problem: Problem) -> Fit:
     rows, link, search = equations.rows, model.design.models.families[0].link, VarianceSearch(equations, spec.reml)
     x, variances, fixed_design = model.start.copy(), search.places, rows.design[:, rows.n_effects :]
     centre, spread = fixed_design @ x[rows.fixed] + rows.offset, np.zeros(len(rows.offset))
-    passes, converged, change = 0, False, 1.0
+    passes, converged, change, share = 0, False, np.inf, 1.0
     while not converged and passes < spec.max_passes:
         working = _linearised(link, problem.score, centre, spread)
         slack = min(max(change / SETTLING, 1), 1000)
@@ -39,8 +40,12 @@ def estimate(problem: Problem) -> Fit:
         if np.abs(of_fixed).max() > RUNAWAY:
             raise DesignError("A weight grows without bound: a predictor separates the scores. Remove or merge it.")
         logits = of_fixed if spec.method == "mql" else logits
-        spread = equations.logit_moments(solved, rows.n_effects)[0] if spec.method == "pql2" else spread
-        centre, passes, change = logits, passes + 1, np.abs(logits - centre).max()
+        before, change = change, np.abs(logits - centre).max()
+        if spec.method == "pql2":
+            # Under a large variance the second-order term overshoots, and would swing for ever.
+            share = max(share / 2, LEAST_SHARE) if change > STALLED * before and passes > 2 else share
+            spread += share * (equations.logit_moments(solved, rows.n_effects)[0] - spread)
+        centre, passes = centre + share * (logits - centre), passes + 1
         converged = change < TOLERANCE and slack == 1
     x[variances] = _without_specks(problem, x)[variances]
     se = np.sqrt(equations.covariance(solved, rows.n_effects).diagonal())

@@ -2,7 +2,7 @@
 
 A cell's score a has the weight exp(log_weight[first[cell] + a - 1]), and score 0 the weight 1. Each kernel takes the
 numbers of persons with each total. It returns the sum of their log normalisers, and adds that sum's first and second
-derivatives in `log_weight` to `expected` and to the lower triangle of `information`.
+derivatives in `log_weight` to `sums`: to `expected`, and to the lower triangle of `information`.
 """
 
 import math
@@ -11,21 +11,16 @@ import numpy as np
 
 from eirm_core.kernels.grid import kernel
 
+Pair = tuple[np.ndarray, np.ndarray]
 NEGLIGIBLE = 1e-40  # persons
 
 
 @kernel
-def conditional(
-    cells: np.ndarray,
-    n_with_total: np.ndarray,
-    first: np.ndarray,
-    log_weight: np.ndarray,
-    expected: np.ndarray,
-    information: np.ndarray,
-) -> float:
+def conditional(cells: np.ndarray, n_with_total: np.ndarray, weights: Pair, sums: Pair) -> float:
     """The normaliser is an elementary symmetric function, which overflows on a long test. So only its ratios are used:
     the chance of a cell's score given the total up to that cell. Moments follow by handing totals down that chain.
     """
+    (first, log_weight), (expected, information) = weights, sums
     places, starts = _places(cells, first)
     chance, log_gamma = _chances(starts, log_weight[places])
     value, row, mass = 0.0, np.zeros(len(places)), np.zeros(len(n_with_total))
@@ -54,15 +49,9 @@ def conditional(
 
 
 @kernel
-def joint(
-    cells: np.ndarray,
-    n_with_total: np.ndarray,
-    first: np.ndarray,
-    log_weight: np.ndarray,
-    expected: np.ndarray,
-    information: np.ndarray,
-) -> float:
+def joint(cells: np.ndarray, n_with_total: np.ndarray, weights: Pair, sums: Pair) -> float:
     """Each total's theta is maximised out, so the derivatives are those of the profile likelihood."""
+    (first, log_weight), (expected, information) = weights, sums
     places, starts = _places(cells, first)
     own, value = log_weight[places], 0.0
     p, slope = np.zeros(len(places)), np.zeros(len(places))

@@ -52,7 +52,7 @@ class Likelihood:
         for taken, totals in self.booklets.iter_rows():
             cells = np.array(taken)
             n_with_total = np.bincount(totals, minlength=n_steps[cells].sum() + 1).astype(float)
-            value -= self.kernel(cells, n_with_total, self.first, log_weight, expected, lower)
+            value -= self.kernel(cells, n_with_total, (self.first, log_weight), (expected, lower))
         information = self.matrix.T @ (self.matrix.T @ (lower + np.tril(lower, -1).T)).T
         return value, self.matrix.T @ (self.observed - expected), information
 

@@ -87,10 +87,9 @@ class Bank:
     def scored(self, dataset: Dataset, method: ScoreMethod | None, engine: Engine) -> Iterator[pl.DataFrame]:
         from eirm_core.scoring.persons import anchored_scores
 
-        for frame in anchored_scores(
-            dataset, self.items, self.populations, method or self.method, self.missing, engine
-        ):
-            yield on_scale(frame, {domain: self.scales[domain] for domain in self.populations})
+        scales = {domain: self.scales[domain] for domain in self.populations}
+        frames = anchored_scores(dataset, self.items, self.populations, method or self.method, self.missing, engine)
+        return (on_scale(frame, scales) for frame in frames)
 
     def layout(self, id: str | None = None) -> Layout:
         trailing = self.reading["trailing"]
@@ -153,9 +152,8 @@ def load_bank(folder: storage.Uri) -> Bank:
     if newer:
         raise DataError(f"The bank in {name} was saved in a newer format. Upgrade eirm.")
     files = {table: storage.read_bytes(storage.join(folder, f"{table}.parquet")) for table in TABLES}
-    if seal != _seal(record) or record["checksums"] != {
-        t: hashlib.sha256(file).hexdigest() for t, file in files.items()
-    }:
+    checksums = {table: hashlib.sha256(file).hexdigest() for table, file in files.items()}
+    if seal != _seal(record) or record["checksums"] != checksums:
         raise changed
     tables: dict[str, Any] = {table: pl.read_parquet(file) for table, file in files.items()}
     bank = replace(

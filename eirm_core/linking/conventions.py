@@ -10,7 +10,7 @@ import polars as pl
 from eirm_core.data.readers.table import ROW_NAMES
 from eirm_core.data.tables import read_table
 from eirm_core.errors import DataError
-from eirm_core.linking.parameters import standardised, steps_of
+from eirm_core.linking.parameters import calibrated, standardised, steps_of
 
 Convention = Literal["eirm", "tam", "mirt", "d1.7"]
 Row = dict[str, Any]
@@ -37,7 +37,7 @@ def import_parameters(source: Any, convention: Convention = "eirm") -> pl.DataFr
 
 def export_parameters(table: pl.DataFrame, convention: Convention = "eirm") -> pl.DataFrame:
     """table: `Fit.items`, or a bank's items."""
-    table = standardised(table.filter(pl.col("b").is_not_null()))
+    table = calibrated(table)
     if _known(convention) == "eirm":
         return table
     kept = ["item", "domain", "model"] if table["domain"].n_unique() > 1 else ["item", "model"]

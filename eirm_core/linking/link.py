@@ -10,7 +10,7 @@ from scipy.special import erf
 
 from eirm_core.data.problems import listing
 from eirm_core.errors import DesignError
-from eirm_core.linking.parameters import VALUES, standardised, transformed
+from eirm_core.linking.parameters import VALUES, calibrated, transformed
 from eirm_core.linking.transformation import Line, Method, Pairs
 from eirm_core.scoring.curves import Normal
 
@@ -42,7 +42,7 @@ class Link:
 
     def applied(self, new: pl.DataFrame) -> pl.DataFrame:
         """The new parameters on the old scale."""
-        return moved(standardised(new.filter(pl.col("b").is_not_null())), self.lines)
+        return moved(calibrated(new), self.lines)
 
 
 def link(
@@ -64,7 +64,7 @@ def link(
     """
     if method not in get_args(Method):
         raise DesignError(f"There is no linking method '{method}'. Choose from {', '.join(get_args(Method))}.")
-    old, new = (standardised(table.filter(pl.col("b").is_not_null())) for table in (old, new))
+    old, new = calibrated(old), calibrated(new)
     old = spelt_like(old, new["item"])
     _refuse_changed(old, new)
     parts = []

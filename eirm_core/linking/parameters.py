@@ -43,6 +43,16 @@ def parameters_of(fit: "Fit") -> pl.DataFrame:
     return standardised(fit.items.filter(pl.col("model").is_not_null()))
 
 
+def calibrated(table: pl.DataFrame) -> pl.DataFrame:
+    """The rows of a fit's item table that have parameters, standardised."""
+    if "item" not in table or not table.select(pl.col(DIFFICULTIES)).width:
+        raise DesignError("The parameters need the columns `item` and `b`, with each item on one dimension.")
+    table = table.filter(pl.any_horizontal(pl.col(DIFFICULTIES).is_not_null()))
+    if len(twice := table.filter(pl.col("item").is_duplicated())["item"]):
+        raise DesignError(f"Item '{twice[0]}' has several rows of parameters. Keep one row for each item.")
+    return standardised(table)
+
+
 def standardised(table: pl.DataFrame) -> pl.DataFrame:
     """Fills in what a table may leave out: the domain, slopes of 1, the highest score, the mean step and the model."""
     steps = step_columns(table)
@@ -62,7 +72,7 @@ def standardised(table: pl.DataFrame) -> pl.DataFrame:
         model=pl.col("model").fill_null(usual.otherwise(pl.lit("2pl"))),
     )
     numbers = table.select(pl.col(VALUES), pl.col(r"^(se_([ab]\d*|c)|n)$"))
-    filled = [column for column in numbers if column.null_count() < table.height or column.name in "ab"]
+    filled = [column for column in numbers if column.null_count() < table.height or column.name in ("a", "b")]
     return table.select("item", "domain", "model", "max_score", *filled)
 
 

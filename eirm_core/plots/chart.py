@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,8 +39,9 @@ class Axis:
         room = share * (self.high - self.low)
         return Axis(self.label, self.low - room, self.high + room, self.ticks)
 
-    def share(self, values: ArrayLike) -> np.ndarray:
-        return (np.asarray(values, float) - self.low) / (self.high - self.low)
+    def share(self, values: Any) -> Any:
+        """How far along the axis a number lies, or each of an array."""
+        return (values - self.low) / (self.high - self.low)
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,10 @@ class Chart:
         self.texts.append((self.across(x), self.down(y), text))
 
     def across(self, x: float) -> float:
-        return round(self.left + (x - self.x.low) / (self.x.high - self.x.low) * (self.right - self.left), 1)
+        return round(self.left + self.x.share(x) * (self.right - self.left), 1)
 
     def down(self, y: float) -> float:
-        return round(self.bottom - (y - self.y.low) / (self.y.high - self.y.low) * (self.bottom - self.top), 1)
+        return round(self.bottom - self.y.share(y) * (self.bottom - self.top), 1)
 
     def __html__(self) -> str:
         return render("chart.html", chart=self, n_colours=N_COLOURS)
@@ -100,7 +101,7 @@ class Chart:
             self.marks.append(Mark(shape, path, series % N_COLOURS, hint))
 
     def _points(self, x: ArrayLike, y: ArrayLike) -> list[str]:
-        across = self.left + self.x.share(x) * (self.right - self.left)
-        down = self.bottom - self.y.share(y) * (self.bottom - self.top)
+        across = self.left + self.x.share(np.asarray(x, float)) * (self.right - self.left)
+        down = self.bottom - self.y.share(np.asarray(y, float)) * (self.bottom - self.top)
         finite = np.isfinite(across + down)
         return [f"{a:.1f},{d:.1f}" for a, d in zip(across[finite].tolist(), down[finite].tolist(), strict=True)]

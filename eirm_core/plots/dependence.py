@@ -20,9 +20,8 @@ def odds_ratio_page(items: Sequence[str], pairs: pl.DataFrame) -> str:
     reach = float(np.quantile(np.abs(pairs.select(list(titles)).to_numpy() - middle), 0.99)) if pairs.height else 1.0
     panels = []
     for name, title in titles.items():
-        shade = np.round((np.tile(pairs[name].to_numpy(), 2) - middle) / (reach or 1) * N_SHADES).clip(
-            -N_SHADES, N_SHADES
-        )
+        share = (np.tile(pairs[name].to_numpy(), 2) - middle) / (reach or 1)
+        shade = np.round(share.clip(-1, 1) * N_SHADES)
         layers = [
             (level / N_SHADES, "".join(f"M{x},{y}h1v1h-1z" for x, y in zip(columns[own], rows[own], strict=True)))
             for level in np.unique(shade)

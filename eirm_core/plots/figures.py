@@ -5,13 +5,14 @@ import polars as pl
 
 from eirm_core.plots.chart import LETTER_WIDTH, N_COLOURS, Axis, Chart
 from eirm_core.plots.pages import figure
+from eirm_core.results.effects import Z_95
 
 ABILITY = "Ability (logits)"
 PROBABILITY = Axis("", -0.03, 1.03, [(0, "0"), (0.5, ".5"), (1, "1")])
-Z_95 = 1.959964
 FEWEST_OBSERVED = 10
 MOST_POINTS = 15
 MOST_INTERVALS = 250
+LONGEST_LABEL = 34
 ROW_HEIGHT = 15
 GREY = N_COLOURS - 1
 
@@ -80,20 +81,23 @@ def convergence(trace: pl.DataFrame) -> Chart:
     return chart
 
 
-def effects(title: str, parameters: pl.DataFrame) -> Chart:
-    """Estimates with 95% intervals, a row for each term."""
-    estimate, margin = parameters["estimate"].to_numpy(), Z_95 * parameters["se"].cast(float).to_numpy()
-    n = len(parameters)
-    y = Axis("", n - 0.4, -0.6, [(row, _shorten(term, 34)) for row, term in enumerate(parameters["term"])])
-    x = Axis.around("Effect (logits)", 0, estimate, estimate - margin, estimate + margin).padded()
-    chart = Chart(title, x, y, height=50 + 22 * n)
-    chart.rule([0, 0], [y.low, y.high])
-    for row, term in enumerate(parameters["term"]):
-        chart.line([estimate[row] - margin[row], estimate[row] + margin[row]], [row, row])
-        chart.dots(
-            [estimate[row]], [row], hint=f"{term}: {figure(estimate[row])} \N{PLUS-MINUS SIGN} {figure(margin[row])}"
-        )
+def intervals(title: str, scale: str, table: pl.DataFrame, digits: int = 3, zero: bool = True) -> Chart:
+    """95% intervals, a row each. table: a label, the estimate and its standard error."""
+    labels, (estimate, se) = table.to_series(), table[:, 1:].cast(pl.Float64).to_numpy().T
+    margin = Z_95 * se
+    x = Axis.around(scale, [0] * zero, estimate, estimate - margin, estimate + margin).padded()
+    chart = Chart(title, x, labelled_rows(labels), height=50 + 22 * table.height)
+    if zero:
+        chart.rule([0, 0], [chart.y.low, chart.y.high])
+    for row, (label, middle, half) in enumerate(zip(labels, estimate, margin, strict=True)):
+        hint = f"{label}: {figure(middle, digits)} \N{PLUS-MINUS SIGN} {figure(half, digits)}"
+        chart.line([middle - half, middle + half], [row, row])
+        chart.dots([middle], [row], hint=hint)
     return chart
+
+
+def labelled_rows(labels: pl.Series) -> Axis:
+    return Axis("", len(labels) - 0.4, -0.6, list(enumerate(_shorten(label, LONGEST_LABEL) for label in labels)))
 
 
 def caterpillar(title: str, table: pl.DataFrame) -> Chart:

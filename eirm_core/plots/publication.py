@@ -8,14 +8,15 @@ import numpy as np
 import polars as pl
 
 from eirm_core.plots.chart import Axis, Chart
-from eirm_core.plots.figures import GREY, Z_95
+from eirm_core.plots.figures import GREY, intervals, labelled_rows
 from eirm_core.plots.pages import figure, render
 from eirm_core.plots.report import MOST_CHARTS, Part
+from eirm_core.results.effects import Z_95
 
 if TYPE_CHECKING:
     from eirm_core.linking.bank import Bank
 
-MOST_ROWS, MOST_GROUPS, LONGEST_LABEL = 2_000, 40, 34
+MOST_ROWS, MOST_GROUPS = 2_000, 40
 EVERYONE = pl.col("by") == "all"
 INTERVALS = "Lines are 95% intervals."
 ABOUT = {
@@ -116,30 +117,14 @@ def _cut(table: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _rows(labels: pl.Series) -> Axis:
-    return Axis("", len(labels) - 0.4, -0.6, [(row, label[:LONGEST_LABEL]) for row, label in enumerate(labels)])
-
-
 def _intervals(title: str, table: pl.DataFrame, zero: bool = False) -> Chart:
-    value, margin = table["estimate"].to_numpy(), Z_95 * table["se"].to_numpy()
-    x = Axis.around("Points", value, value - margin, value + margin, [0] * zero).padded()
-    chart = Chart(title, x, _rows(table["group"]), height=50 + 24 * table.height)
-    if zero:
-        chart.rule([0, 0], [chart.y.low, chart.y.high])
-    for row, group in enumerate(table["group"]):
-        chart.line([value[row] - margin[row], value[row] + margin[row]], [row, row])
-        chart.dots([value[row]], [row], hint=f"{group}: {figure(value[row], 1)}")
-    return chart
+    return intervals(title, "Points", table["group", "estimate", "se"], 1, zero)
 
 
 def _stacked(title: str, table: pl.DataFrame) -> Chart:
     groups = table.partition_by("group")
-    chart = Chart(
-        title,
-        Axis.around("Per cent", 0, 100),
-        _rows(table["group"].unique(maintain_order=True)),
-        height=50 + 28 * len(groups),
-    )
+    rows = labelled_rows(table["group"].unique(maintain_order=True))
+    chart = Chart(title, Axis.around("Per cent", 0, 100), rows, height=50 + 28 * len(groups))
     chart.legend += [name.rpartition(" [")[0] for name in groups[0]["statistic"]]
     for row, own in enumerate(groups):
         for level, (share, end) in enumerate(zip(own["estimate"], own["estimate"].cum_sum(), strict=True)):

@@ -127,7 +127,7 @@ def _effects(fit: Fit) -> Part:
         if table.height > MOST_EFFECTS:
             title += f": the {MOST_EFFECTS} of {table.height:,} with the largest z"
             table = table.sort(z.abs(), descending=True, nulls_last=True)
-        charts.append(figures.effects(title, table.head(MOST_EFFECTS)))
+        charts.append(figures.intervals(title, "Effect (logits)", table.head(MOST_EFFECTS)["term", "estimate", "se"]))
     about = "Effects add, as in lme4: a positive one makes higher scores more likely. Lines are 95% intervals."
     return Part("Effects", about, tables=[terms.select("term", "side", "estimate", "se", z=z)], charts=charts)
 

@@ -29,9 +29,8 @@ def write_tables(tables: dict[str, pl.DataFrame], folder: Path) -> None:
             write_csv(table, folder / f"{name}.csv")
             for number, rows in enumerate(table.iter_slices(MOST_SHEET_ROWS), 1):
                 sheet = workbook.add_worksheet(name if number == 1 else f"{name} {number}")
-                sheet.add_write_handler(
-                    str, lambda sheet, *cell: sheet.write_string(*cell)
-                )  # {=...} is a formula still
+                # Despite the workbook's options, {=...} would still be a formula.
+                sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
                 sheet.write_row(0, 0, rows.columns, heading)
                 for place, column in enumerate(rows):
                     sheet.write_column(1, place, column.to_list(), figure if column.dtype.is_float() else None)

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
+from eirm_core.data.arguments import as_tuple
 from eirm_core.data.partitions import pick
 from eirm_core.data.problems import missing_column, raise_errors
 from eirm_core.engine import Engine, Threads
@@ -46,6 +47,8 @@ class Tables:
     complementary: bool = True
 
     def __post_init__(self) -> None:
+        for name in ("by", "percentiles"):
+            object.__setattr__(self, name, as_tuple(getattr(self, name)))
         if not all(0 < p < 100 for p in self.percentiles) or len(set(self.percentiles)) < len(self.percentiles):
             raise DesignError("Percentiles lie between 0 and 100, and each is named once. Check `percentiles`.")
         if any(len(set(levels.values())) < len(levels) for levels in (self.levels, *self.levels_in.values())):
@@ -98,6 +101,9 @@ def tabulate(
     school: str | None = None,
 ) -> pl.DataFrame:
     """scores: for each domain, the columns of its plausible values. See `figures` for the result."""
+    if persons.is_empty():
+        raise DesignError("There are no persons to tabulate. Check how the data were filtered.")
+    scores = {domain: as_tuple(columns) for domain, columns in scores.items()}
     pieces = [_Rows(rows) for rows in persons.iter_slices(ROWS)]
     sample = Sample(pieces, persons.columns, id, weight, (school,) if school else ())
     raise_errors(
@@ -233,9 +239,8 @@ def _rows(
     replicates: Replicates,
     tables: Tables,
 ) -> Iterator[dict[str, object]]:
-    with np.errstate(
-        invalid="ignore", divide="ignore"
-    ):  # a replicate may leave out a whole group; its error is unknown
+    # A replicate may leave out a whole group, whose error is then unknown.
+    with np.errstate(invalid="ignore", divide="ignore"):
         found = [
             None if own is None else plan.statistics.values(own, quantiles)
             for own, quantiles in zip(sums, plan.quantiles[number], strict=True)
@@ -249,15 +254,12 @@ def _rows(
             gap = (own[0][:1] - other[0][:1], own[1][:1] - other[1][:1]) if own and other else None
             blocks.append(([("gaps", f"mean minus {labels[reference]}")], gap))
         for names, block in blocks:
-            numbers = (
-                replicates.pooled(block[0]) | {"per_shift": block[1][:, 0], "per_stretch": block[1][:, 1]}
-                if block
-                else {}
-            )
+            numbers = _numbers(replicates, *block) if block else {}
             for k, (table, statistic) in enumerate(names):
-                key = dict(zip(KEY, (plan.domain, table, breakdown.name, label, statistic), strict=True))
-                yield (
-                    key
-                    | {"n": size if block else None, "suppressed": not block}
-                    | {n: v[k] for n, v in numbers.items()}
-                )
+                row = dict[str, object](zip(KEY, (plan.domain, table, breakdown.name, label, statistic), strict=True))
+                row |= {"n": size if block else None, "suppressed": not block}
+                yield row | {name: values[k] for name, values in numbers.items()}
+
+
+def _numbers(replicates: Replicates, values: np.ndarray, slopes: np.ndarray) -> dict[str, np.ndarray]:
+    return replicates.pooled(values) | {"per_shift": slopes[:, 0], "per_stretch": slopes[:, 1]}

@@ -90,19 +90,22 @@ def components(
     domain = dataset.items["domain"].rank("dense").to_numpy() - 1
     parts = in_batches(engine, partial(_sums, raw, domain, rules), parts_of(dataset))
     grams, counts = reduce(lambda total, part: (total[0] + part[0], total[1] + part[1]), parts)
+    return _reduced(raw, grams, counts, np.repeat(np.arange(len(terms)) < len(set(direct)), sizes), share)
+
+
+def _reduced(raw: Components, grams: np.ndarray, counts: np.ndarray, is_direct: np.ndarray, share: float) -> Components:
+    """From the totals of `_sums`."""
     means = grams[:, 0, 1:] / grams[:, :1, 0]
     covariances = grams[:, 1:, 1:] / grams[:, :1, :1] - means[:, :, None] * means[:, None]
     variances = np.diag(covariances[0])
     usable = (counts[:, 1:].min(0) >= FEWEST) & (variances > FLAT * np.diag(grams[0])[1:] / grams[0, 0, 0])
-    is_direct = np.repeat(np.arange(len(terms)) < len(set(direct)), sizes)
     standard = np.diag(usable / np.sqrt(np.where(usable, variances, 1)))
     kept, _ = _principal(standard[:, usable & is_direct], covariances[0])
     rest = standard[:, usable & ~is_direct]
     reduced, spread = _principal(rest - kept @ (kept.T @ covariances[0] @ rest), covariances[0])
     explained = np.append(0, np.cumsum(spread) / spread.sum())
-    n = min(
-        int(np.searchsorted(explained, share - 1e-9)), int(counts[:, 0].min() // PERSONS_PER_COMPONENT), len(spread)
-    )
+    most = min(int(counts[:, 0].min() // PERSONS_PER_COMPONENT), len(spread))
+    n = min(int(np.searchsorted(explained, share - 1e-9)), most)
     weights = np.hstack([kept, reduced[:, :n]])
     for among_responders in covariances[1:]:
         # A combination that is constant among those who took a domain has no coefficient there.
@@ -118,10 +121,8 @@ def _principal(columns: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray,
     variances, axes = np.linalg.eigh(columns.T @ covariance @ columns)
     order = np.flatnonzero(variances > FLAT)[::-1]
     axes = axes[:, order]
-    # Rounding would otherwise choose the signs.
-    return columns @ (
-        axes * np.sign(np.sqrt(np.arange(2, len(axes) + 2)) @ axes) / np.sqrt(variances[order])
-    ), variances[order]
+    signs = np.sign(np.sqrt(np.arange(2, len(axes) + 2)) @ axes)  # rounding would otherwise choose them
+    return columns @ (axes * signs / np.sqrt(variances[order])), variances[order]
 
 
 def _sums(
@@ -148,9 +149,8 @@ def _variables(dataset: Dataset, names: list[str], engine: Engine) -> dict[str, 
         elif tally.height > MOST_LEVELS:
             raise DesignError(f"'{name}' has over {MOST_LEVELS} different values. Group them, or leave it out.")
         else:
-            variables[name] = Variable(
-                name, tuple(tally["value"].cast(pl.String)[1:])
-            )  # the commonest is the reference
+            others = tally["value"].cast(pl.String)[1:]  # the commonest is the reference
+            variables[name] = Variable(name, tuple(others))
     return variables
 
 
@@ -166,10 +166,6 @@ def _tallies(names: list[str], part: ViewPartition) -> list[tuple[pl.DataFrame, 
 
 
 def _cleaned(column: pl.Series) -> pl.Series:
-    return (
-        column.fill_nan(None)
-        if column.dtype.is_float()
-        else column
-        if column.dtype.is_numeric()
-        else column.cast(pl.String)
-    )
+    if column.dtype.is_float():
+        return column.fill_nan(None)
+    return column if column.dtype.is_numeric() else column.cast(pl.String)

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from eirm_core.errors import DesignError
-from eirm_core.linking.parameters import curves_of, standardised
+from eirm_core.linking.parameters import calibrated, curves_of
 from eirm_core.scoring.curves import Normal, Terms
 from eirm_core.scoring.estimators import ScoreMethod, estimator
 
@@ -14,7 +14,7 @@ def conversion_table(items: pl.DataFrame, method: ScoreMethod = "wle", prior: No
 
     With equal slopes the raw score tells all, and these are the persons' own scores.
     """
-    items = standardised(items.filter(pl.col("b").is_not_null()))
+    items = calibrated(items)
     if items["domain"].n_unique() != 1:
         raise DesignError("A conversion table needs the items of exactly one domain. Filter the table first.")
     curves = curves_of(items)

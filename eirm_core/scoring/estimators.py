@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import numpy as np
 import polars as pl
@@ -57,10 +57,14 @@ class Mean:
         return np.array([summary[1], np.sqrt(summary[2])])
 
 
-def estimator(curves: Curves, method: ScoreMethod, prior: Normal) -> Peak | Mean:
+def known_method(method: str) -> ScoreMethod:
     if method not in get_args(ScoreMethod):
         raise InputError(f"There is no scoring method '{method}'. Choose from {', '.join(get_args(ScoreMethod))}.")
-    if method in ("wle", "ml"):
+    return cast(ScoreMethod, method)
+
+
+def estimator(curves: Curves, method: ScoreMethod, prior: Normal) -> Peak | Mean:
+    if known_method(method) in ("wle", "ml"):
         return Peak(curves.ruler(), method == "wle", Normal(0.0, np.inf))
     low, high = prior.mean - PRIOR_REACH * prior.sd, prior.mean + PRIOR_REACH * prior.sd
     if method == "map":

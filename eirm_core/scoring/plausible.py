@@ -120,9 +120,8 @@ class Sampler:
                 random = _uniforms(keys[rows], number, (d + TAILS + 1) * n_steps).reshape(len(rows), -1, n_steps)
                 points = _student(random[:, :-1])
                 z = placed.mode[..., None] + np.linalg.solve(np.linalg.cholesky(placed.precision).mT, points)
-                log_weight = placed.standard.evaluate(z)[0] + (TAILS + d / 2) * np.log1p(
-                    (points**2).sum(1) / (2 * TAILS)
-                )
+                log_proposal = -(TAILS + d / 2) * np.log1p((points**2).sum(1) / (2 * TAILS))
+                log_weight = placed.standard.evaluate(z)[0] - log_proposal
                 chosen = np.take_along_axis(z, _last_accepted(log_weight, random[:, -1])[:, None, None], 2)
                 theta[rows] = prior_mean[rows] + (placed.affine[:, 1:, 1:] @ chosen)[..., 0]
             return theta

@@ -149,6 +149,8 @@ def serve(pipe, clock):
             start = clock()
             result = call()
             pipe.send((clock() - start, getattr(result, "converged", True)))
+            if feature == "fit":
+                case_of(shape, scale).model = result
         except eirm.InputError as error:
             pipe.send(f"refused: {error}")
         except Exception as error:
@@ -159,22 +161,31 @@ class Worker:
     """A process that keeps its data and fits between features. One that runs out of time is replaced."""
 
     def __init__(self, limit, clock):
-        self.limit, self.clock, self.process = limit, clock, None
+        self.limit, self.clock, self.process, self.unfitted = limit, clock, None, set()
 
-    def time(self, *request):
+    def time(self, feature, *sample):
+        if sample in self.unfitted:
+            return "no fit"
         if not self.process:
             context = multiprocessing.get_context("spawn")
             self.pipe, other_end = context.Pipe()
             self.process = context.Process(target=serve, args=(other_end, self.clock), daemon=True)
             self.process.start()
-        self.pipe.send(request)
-        return self._answer(6 * self.limit) or self._answer(self.limit)
+            other_end.close()
+        self.pipe.send((feature, *sample))
+        if (answer := self._answer(3 * self.limit)) and not self.process:
+            self.unfitted.add(sample)
+        return answer or self._answer(self.limit)
 
     def _answer(self, limit):
-        if self.pipe.poll(limit):
-            return self.pipe.recv()
+        try:
+            if self.pipe.poll(limit):
+                return self.pipe.recv()
+            outcome = f"over {limit:g}"
+        except EOFError:
+            outcome = "failed: the process died"
         self.stop()
-        return f"over {limit:g}"
+        return outcome
 
     def stop(self):
         if self.process:

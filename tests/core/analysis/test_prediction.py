@@ -187,7 +187,7 @@ def test_a_person_far_from_those_of_the_fit_is_scored_exactly():
         ({}, lambda m: m.scores(data=BINARY.drop(NAMES[3])), f"no column for the items '{NAMES[3]}'"),
         ({}, lambda m: m.scores(data=WIDE), "'2'"),
         ({}, lambda m: m.scores(data=LONG), "name it with `response`"),
-        ({}, lambda m: m.scores("best"), "Choose from eap, map"),
+        ({}, lambda m: m.scores("best"), "Choose from wle, ml, eap, map"),
         ({}, lambda m: m.predict(type="odds"), "Choose from response"),
         ({}, lambda m: m.predict(effects="school"), "no effects of 'school'"),
         ({}, lambda m: m.predict(BINARY.head(0)), "no rows"),

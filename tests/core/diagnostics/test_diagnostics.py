@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from datasets import outside
 from dif_samples import hide, name, simulate
 from eirm_core import InputError, fit, item_fit, load_fit, person_fit, q3
+from eirm_core.diagnostics.pairs import pair_sums
 
 DATA, ITEMS = simulate(1, n=600, n_items=6, polytomous=[2], schools=30)
 DATA = hide(hide(DATA, [0], pl.col("id") % 3 == 0), range(6), pl.col("id") == 7)
@@ -105,3 +106,11 @@ def test_fits_without_a_grid_or_without_data_are_refused(dense, tmp_path):
     dense.fit.save(tmp_path)
     with pytest.raises(InputError, match="loaded"):
         q3(load_fit(tmp_path))
+
+
+def test_sums_over_pairs_are_the_same_for_few_and_many_items_given():
+    rng = np.random.default_rng(1)
+    for share in (0.05, 0.6):
+        given, numbers = rng.random((70, 40)) < share, rng.normal(size=(2, 70, 40))
+        sums = pair_sums(np.append(0, given.sum(1).cumsum()), np.nonzero(given)[1], 40)
+        assert sums(*numbers[:, given]) == pytest.approx((numbers[0] * given).T @ (numbers[1] * given))

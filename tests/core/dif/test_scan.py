@@ -259,3 +259,15 @@ def test_misfitting_pairs_get_parameters_of_their_own():
     assert own["b"] == pytest.approx(items["b"][0] + 1.5 / items["a"][0], abs=3.5 * own["se_b"])
     with pytest.raises(InputError, match="`group`"):
         free_misfit(replace(common, specification=replace(common.specification, group=None)))
+
+
+def test_settings_are_typed_as_for_a_fit():
+    data = DATA[:600].with_columns(group=(pl.col("group") == "ref").cast(pl.Float64))
+    found = scan(data, reference=0.0, model="rasch", rules={"min_cases": 50}, missing={"omitted": "left_out"})
+    assert (found.table["reference"][0], found.rules.min_cases) == ("0", 50)
+    assert found.settings["missing"]["omitted"] == "left_out"
+
+
+def test_a_folder_without_a_scan_is_refused(tmp_path):
+    with pytest.raises(InputError, match="is not a DIF scan"):
+        load_dif(tmp_path)

@@ -156,3 +156,13 @@ def test_latent_responses_are_truncated_normals(logit, score):
     )
     bounds = (-logit, np.inf) if score else (-np.inf, -logit)
     assert stats.kstest(draws - logit, stats.truncnorm(*bounds).cdf).pvalue > 0.001
+
+
+def test_the_second_order_term_settles_under_a_large_variance():
+    rng = np.random.default_rng(2)
+    theta = rng.normal(0, 1, 400) + 4 * (np.arange(400) % 2)
+    scores = {f"i{k}": (rng.logistic(size=400) < theta - k / 5).astype(int) for k in range(10)}
+    data = pl.DataFrame({"id": range(400)} | scores)
+    m, exact = (fit(data, list(scores), method=method, max_passes=100) for method in ("pql2", "mml"))
+    assert m.converged
+    assert m.parameters["estimate"][-1] == pytest.approx(exact.parameters["estimate"][-1], rel=0.25)

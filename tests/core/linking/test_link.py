@@ -128,3 +128,15 @@ def test_refusals():
         link(old, new.with_columns(c=0.2))
     with pytest.raises(InputError, match="all in one unit"):
         link(old, new, units=dict.fromkeys(old["item"], "passage"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"item": ["x", "y"], "d": [0.0, 1.0]}, "need the columns"),
+        ({"item": ["x", "x"], "b": [0.0, 1.0]}, "several rows"),
+    ],
+)
+def test_a_table_without_one_difficulty_for_each_item_is_refused(columns, message):
+    with pytest.raises(InputError, match=message):
+        link(pl.DataFrame(columns), pl.DataFrame(columns))

@@ -103,7 +103,9 @@ def test_item_curves_put_the_model_and_the_observed_points_where_they_belong():
 
 
 def test_an_effect_is_drawn_with_its_95_percent_interval():
-    chart = figures.effects("", pl.DataFrame({"term": ["x", "fixed"], "estimate": [1.0, 0.5], "se": [0.25, None]}))
+    chart = figures.intervals(
+        "", "", pl.DataFrame({"term": ["x", "fixed"], "estimate": [1.0, 0.5], "se": [0.25, None]})
+    )
     interval = next(points(mark) for mark in chart.marks if mark.shape == "line")
     assert interval[:, 0] == pytest.approx([chart.across(0.51), chart.across(1.49)], abs=0.1)
 

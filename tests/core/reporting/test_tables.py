@@ -168,3 +168,11 @@ def test_the_three_formats_agree_and_labels_stay_text(tmp_path):
 def test_refusals(settings, message):
     with pytest.raises(InputError, match=message):
         table_of(sample(), **settings())
+
+
+def test_a_lone_name_stands_for_a_list_of_one():
+    persons = pl.DataFrame({"id": range(80), "sex": ["f", "m"] * 40, "score": np.arange(80.0)})
+    table = tabulate(persons, {"overall": "score"}, Tables(by="sex", percentiles=50))
+    assert table.filter(statistic="mean")["group", "estimate"].rows() == [("all", 39.5), ("f", 39), ("m", 40)]
+    with pytest.raises(InputError, match="no persons"):
+        tabulate(persons.clear(), {"overall": "score"})

@@ -14,6 +14,7 @@ from eirm_core.estimation.bifactor import place_bifactor
 from eirm_core.estimation.integral import Block, Need, Posterior, ScoreTerms
 from eirm_core.estimation.nodes import Nodes, place_nodes
 from eirm_core.estimation.rules import Adaptive
+from eirm_core.estimation.terms import Dense
 from eirm_core.model.cells import Cells, Kind
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard, summing
@@ -101,9 +102,9 @@ class AdaptivePersons:
                 if inner.shape[2] > 1 and len(columns):
                     deviations = (by_node - mean[..., None]) * np.sqrt(inner * nodes.density[..., None])[:, None]
                     rows = _term_rows(np.zeros((n, len(columns))), deviations.reshape(n, len(columns), -1))
-                    yield ScoreTerms(batch.persons, columns, rows, (), *no_population)
+                    yield ScoreTerms(batch.persons, Dense(columns, rows), *no_population)
             deviations = (outer - outer @ nodes.density[..., None]) * np.sqrt(nodes.density[:, None])
-            yield ScoreTerms(batch.persons, every, _term_rows(scores, deviations), (), *no_population)
+            yield ScoreTerms(batch.persons, Dense(every, _term_rows(scores, deviations)), *no_population)
 
     def _place(self, batch: Batch, prior_mean: np.ndarray) -> Nodes:
         integrand = self.integrand

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from eirm_core.estimation import coupling, expansion
 from eirm_core.estimation.integral import Block, Posterior, ScoreTerms
+from eirm_core.estimation.projection import ScoreTable
 from eirm_core.kernels import grid as kernels
 from eirm_core.model.cells import Cells, Kind
 from eirm_core.model.parameters import Values
@@ -101,7 +102,7 @@ class Tables:
     def _eta(self, kind: Kind) -> np.ndarray:
         return (self.values.coefficients.ravel()[self._positions(kind)] @ self._features(kind)).swapaxes(0, 1)
 
-    def _score_table(self, jacobian: sparse.csr_array) -> expansion.ScoreTable:
+    def _score_table(self, jacobian: sparse.csr_array) -> ScoreTable:
         outcomes, positions, scores = [], [], []
         for kind, derivatives in zip(self.cells.kinds, self._derivatives, strict=True):
             score = np.einsum("jkcq,cfq->kcjfq", derivatives.gradient, self._features(kind))
@@ -113,13 +114,13 @@ class Tables:
         adding = sparse.csr_array((links.data, (entry, links.row)), shape=(len(pairs), len(outcome)))
         outcome, column = np.divmod(pairs, max(jacobian.shape[1], 1))
         score, cell = adding @ np.concatenate(scores), self.cells.of_outcome[outcome]
-        extra_slope = None
+        extra = None
         if len(self.nodes) == 1 and all(kind.family.is_exponential for kind in self.cells.kinds):
-            extra = score - score[np.searchsorted(pairs, self.cells.first_outcome[cell] * jacobian.shape[1] + column)]
-            extra_slope = ((extra[:, -1] - extra[:, 0]) / np.ptp(self.nodes)).round(9)
+            above = score - score[np.searchsorted(pairs, self.cells.first_outcome[cell] * jacobian.shape[1] + column)]
+            slope = (above[:, -1] - above[:, 0]) / np.ptp(self.nodes)
+            extra = np.stack([above[:, 0] - slope * self.nodes[0, 0], slope]).round(9)
         steepest = np.abs(self.values.coefficients[..., 1:]).max()
-        score = score.astype(np.float32)
-        return expansion.ScoreTable(self.cells, outcome, column, self.dimension[cell], score, extra_slope, steepest)
+        return ScoreTable(self.cells, outcome, column, self.dimension[cell], score.astype(np.float32), extra, steepest)
 
 
 class GridPersons:

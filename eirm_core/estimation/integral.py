@@ -1,19 +1,17 @@
 """What the rest of the engine asks of a rule that integrates over one person's latent values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Protocol
 
 import numpy as np
 
+from eirm_core.estimation.terms import CellTerms
 from eirm_core.model.shard import Shard
 
 Block = tuple[np.ndarray, np.ndarray]
 """Positions (n, k) in the flat values, and the symmetric matrices (n, k, k) that belong there."""
-
-Factored = tuple[np.ndarray, np.ndarray]
-"""A term (n_columns, n) as the product of (n_columns, m) and (m, n), with a small m."""
 
 
 class Need(IntEnum):
@@ -44,15 +42,11 @@ class Posterior:
 
 @dataclass(frozen=True)
 class ScoreTerms:
-    """The complete-data scores of some persons, each as a combination of functions of theta.
+    """The complete-data scores of some persons, each as a combination of orthonormal functions of theta.
 
-    The first function is 1. `root` (n, k, k) is the Cholesky factor of their products' posterior means; None means
-    that they are orthonormal.
+    The first function is 1, and the population's coefficients on it are not read.
 
-    columns      : which of the cells' parameters these persons touch
-    cell_score   : (k, n_columns, n)
-    common       : further terms beyond `cell_score`
-    mean_score   : (any number of terms, n, d); the first term is not read
+    mean_score   : (any number of terms, n, d)
     factor_score : (as many, n, d, d)
 
     For a stack of several nodes:
@@ -62,12 +56,9 @@ class ScoreTerms:
     """
 
     persons: np.ndarray
-    columns: np.ndarray
-    cell_score: np.ndarray
-    common: Sequence[Factored]
+    cells: CellTerms
     mean_score: np.ndarray
     factor_score: np.ndarray
-    root: np.ndarray | None = None
     effect_score: np.ndarray | None = None
     by_node: np.ndarray | None = None
 

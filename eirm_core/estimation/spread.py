@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from eirm_core.estimation.integral import Factored, Posterior, ScoreTerms
+from eirm_core.estimation.integral import Posterior, ScoreTerms
 from eirm_core.estimation.nesting import Nesting, Stacked
-from eirm_core.kernels.tilt import pool
+from eirm_core.estimation.terms import Hidden
+from eirm_core.kernels.information import pool
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard, summing
@@ -60,35 +61,27 @@ class ScoreSpread:
         self.shard, self.nesting, self.columns = shard, nesting, columns
         self.unit_weight, self.sandwich = unit_weight, sandwich
         self.keeps_scores = sandwich or nesting.log_likelihood(unit_weight) is not None
-        self.hidden = np.zeros((columns.count, columns.count))
         self.dtype = np.float64 if columns.precise else np.float32
+        self.hidden = Hidden(columns.count, self.dtype)
         self.last_terms = np.zeros((2, columns.count))
         self.pooled: list[np.ndarray] = []
         self._unit = nesting.lowest_unit.astype(np.int64)
         self._own_weight = shard.weight if nesting.levels else np.ones(len(shard))
-        self._pending: tuple[np.ndarray, np.ndarray] = (np.zeros(0, int), np.zeros((0, 0)))
 
     def add_terms(self, nodes: Stacked) -> None:
         """The variance within these nodes, and the cells' scores at each."""
-        roots = np.sqrt(self.shard.weight * self.unit_weight * nodes.share.sum(0)).astype(self.dtype)
+        roots = np.sqrt(self.shard.weight * self.unit_weight * nodes.share.sum(0))
         if self.keeps_scores:
             self.pooled.append(np.zeros((self._unit.max() + 1, len(nodes.share), self.columns.count), self.dtype))
         for terms in nodes.persons.score_terms(nodes.share, nodes.regressors, self.keeps_scores):
-            columns, rows, of_population = self._rows(terms, nodes)
-            if self.keeps_scores and len(terms.columns):
-                self._pool_cells(terms, rows[:, : len(terms.columns)])
-            own_roots, n_terms = roots[terms.persons], len(rows) + len(terms.common)
-            rows[1:] *= own_roots
-            blocks = [row @ row.T for row in rows[1:]]
-            for term, own in zip(terms.common, of_population[len(rows) :], strict=False):
-                blocks.append(self._common_block(term, own, own_roots))
-            total = sum(blocks, np.zeros((len(columns),) * 2, self.dtype))
-            for row in of_population[n_terms:] * own_roots:
-                total[len(terms.columns) :, len(terms.columns) :] += row @ row.T
-            self._add_hidden(columns, total)
+            diagonals = terms.cells.add_variance(self.hidden, roots[terms.persons])
+            if self.keeps_scores and len(terms.cells.columns):
+                self._pool_cells(terms)
             if len(terms.mean_score) > 1:  # an expansion, rather than the nodes themselves
-                last = [np.diag(block) for block in blocks[-2 * terms.mean_score.shape[2] :]]
-                self.last_terms[:, columns] += np.reshape(last, (2, len(last) // 2, len(columns))).sum(1)
+                self._add_population_terms(terms, nodes, roots[terms.persons])
+                n_dimensions = terms.mean_score.shape[2]
+                last = diagonals[-2 * n_dimensions :].reshape(2, n_dimensions, len(terms.cells.columns))
+                self.last_terms[:, terms.cells.columns] += last.sum(1)
 
     def add_population(self, nodes: Stacked, posterior: Posterior) -> None:
         """The population's scores at the nodes whose terms were added last."""
@@ -104,59 +97,34 @@ class ScoreSpread:
     def sums(self) -> list[np.ndarray]:
         """The hidden information, the outer products of the clusters' scores, and what the expansion's last two
         degrees gave to the diagonal."""
-        self._add_hidden(np.zeros(0, int), np.zeros((0, 0)))
         if not self.pooled:
-            return [self.hidden, np.zeros(0), self.last_terms]
+            return [self.hidden.total(), np.zeros(0), self.last_terms]
         pooled = np.concatenate(self.pooled, 1) if len(self.pooled) > 1 else self.pooled[0]
         units = self.nesting.climb(pooled, self.unit_weight, self.columns.of_value.class_logits)
         by_cluster = summing(units.cluster) @ units.scores if self.sandwich else np.zeros((0, 0))
-        return [self.hidden + units.hidden, by_cluster.T @ by_cluster, self.last_terms]
+        return [self.hidden.total() + units.hidden, by_cluster.T @ by_cluster, self.last_terms]
 
-    def _pool_cells(self, terms: ScoreTerms, rows: np.ndarray) -> None:
-        if terms.by_node is None:
-            rows, by_node = rows[:1], np.ones((1, 1, len(terms.persons)))
-        else:
-            rows = np.concatenate([rows, *((table.astype(own.dtype) @ own)[None] for table, own in terms.common)])
-            by_node = terms.by_node
+    def _pool_cells(self, terms: ScoreTerms) -> None:
+        by_node = np.ones((1, 1, len(terms.persons))) if terms.by_node is None else terms.by_node
+        rows = np.ascontiguousarray(terms.cells.dense(len(by_node)).transpose(2, 0, 1), self.dtype)
         by_node = np.ascontiguousarray((by_node * self._own_weight[terms.persons]).T, self.dtype)
-        rows = np.ascontiguousarray(rows.transpose(2, 0, 1))
-        pool(rows, by_node, self._unit[terms.persons], terms.columns.astype(np.int64), self.pooled[-1])
+        pool(rows, by_node, self._unit[terms.persons], terms.cells.columns, self.pooled[-1])
 
-    def _common_block(self, term: Factored, of_population: np.ndarray, roots: np.ndarray) -> np.ndarray:
-        """The outer product is taken on the few rows, and only then spread over the many columns."""
-        table, rows = term
-        spreading = np.zeros(np.add(table.shape, len(of_population)), self.dtype)
-        spreading[: len(table), : len(rows)], spreading[len(table) :, len(rows) :] = table, np.eye(len(of_population))
-        rows = np.concatenate([rows, of_population], dtype=self.dtype) * roots
-        return spreading @ (rows @ rows.T) @ spreading.T
-
-    def _add_hidden(self, columns: np.ndarray, block: np.ndarray) -> None:
-        """Batches of one booklet share their columns, so their blocks are added up before they are placed."""
-        waiting, total = self._pending
-        if np.array_equal(columns, waiting):
-            total += block
-        else:
-            self.hidden[np.ix_(waiting, waiting)] += total
-            self._pending = columns, block.astype(float)
-
-    def _rows(self, terms: ScoreTerms, nodes: Stacked) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Columns, and rows (k, n_columns, n): the scores, then parts whose outer products sum to their variance.
-
-        Last come the population's rows alone, for the terms beyond those too.
-        """
+    def _add_population_terms(self, terms: ScoreTerms, nodes: Stacked, roots: np.ndarray) -> None:
+        """Their products with each other and with the cells' terms."""
         effect_score = terms.effect_score
         if effect_score is None:
             effect_score = nodes.regressors[:, :, terms.persons, None] * terms.mean_score
-        own, found = self._population_rows(terms.persons, terms.mean_score, terms.factor_score, effect_score)
-        rows = terms.cell_score.astype(self.dtype, copy=False)
-        population = np.zeros((max(len(rows) + len(terms.common), len(found)), *found.shape[1:]), self.dtype)
-        if population.size:
-            population[: len(found)] = found
-            rows = np.concatenate([rows, population[: len(rows)]], 1)
-        if terms.root is not None:
-            mixed = terms.root.mT.astype(self.dtype) @ np.ascontiguousarray(rows.transpose(2, 0, 1))
-            rows = np.ascontiguousarray(mixed.transpose(1, 2, 0))
-        return np.concatenate([terms.columns, own]), rows, population
+        for term in range(1, len(terms.mean_score)):
+            own = slice(term, term + 1)
+            scores = terms.mean_score[own], terms.factor_score[own], effect_score[:, own]
+            columns, (rows,) = self._population_rows(terms.persons, *scores)
+            if len(columns):
+                rows = np.multiply(rows, roots, dtype=self.dtype)
+                self.hidden.add_mirrored(columns, columns, rows @ rows.T / 2)
+                if term < len(terms.cells):
+                    crossed = terms.cells.times(term, rows * roots.astype(self.dtype))
+                    self.hidden.add_mirrored(terms.cells.columns, columns, crossed)
 
     def _population_rows(
         self, persons: np.ndarray, mean_score: np.ndarray, factor_score: np.ndarray, effect_score: np.ndarray
@@ -164,11 +132,11 @@ class ScoreSpread:
         """The population's columns that these persons touch, and the scores in them (k, n_columns, n)."""
         at, fixed = self.columns.of_value, self.shard.regressors[persons]
         of_fixed, of_effects = np.split(at.regression, [fixed.shape[1]])
-        k, d = np.nonzero((of_fixed >= 0) & np.reshape(fixed.any(0), (-1, 1)))
+        k, d = np.nonzero((of_fixed >= 0) & np.outer(fixed.any(0), mean_score.any((0, 1))))
         pieces = [(of_fixed[k, d], fixed.T[k] * mean_score.mT[:, d])]
         k, d = np.nonzero(of_effects >= 0)
         pieces.append((of_effects[k, d], effect_score[k, :, :, d].swapaxes(0, 1)))
-        strata = np.unique(self.shard.stratum[persons])
+        strata = np.flatnonzero(np.bincount(self.shard.stratum[persons]))
         member = self.shard.stratum[persons] == strata[:, None]
         for positions, score in ((at.means, mean_score), (at.factors, factor_score)):
             positions = positions[strata].reshape(len(strata), -1)

@@ -13,7 +13,9 @@ import numpy as np
 from eirm_core.estimation import expansion
 from eirm_core.estimation.grid import GridPersons
 from eirm_core.estimation.integral import Persons, Posterior, ScoreTerms
+from eirm_core.estimation.projection import Projection
 from eirm_core.kernels import grid, tilt
+from eirm_core.kernels.information import NEGLIGIBLE
 
 LONGEST_STACK = 1 << 20  # nodes times persons
 TAIL = 8.0  # standard deviations of the prior
@@ -94,16 +96,19 @@ class Tilted:
         assert table is not None
         variance = marginals[0] @ self.nodes**2 - (marginals[0] @ self.nodes) ** 2
         degree = expansion.degree_for(table, variance[:, None])
+        projection = Projection(self.persons.shard, table, with_scores)
         for part in expansion.expand(self.persons.shard, table, self.nodes[None], marginals, degree + 1):
             batch, (window, weighted), recurrence = part.batch, part.weighted[0], part.recurrences[0]
             density = np.zeros_like(self.density[batch])
-            density[:, window] = self.density[batch, window] * (marginals[0, batch, window] > grid.NEGLIGIBLE)
+            density[:, window] = self.density[batch, window] * (marginals[0, batch, window] > NEGLIGIBLE)
             means = _polynomial_means(density, self.nodes, self.ratio[:, batch].copy(), recurrence)
             multipliers = np.concatenate([self.shift[None, :, batch], regressors[:, :, batch]])
             root, by_node = _within_nodes(means, recurrence, share[:, batch], multipliers)
             weighted[1:-1] = np.einsum("jin,jqn->iqn", root[:degree, :degree].astype(np.float32), weighted[1:-1])
             sd, residual = recurrence[1, 1], recurrence[0, :1].T - self.centre[batch]
-            cells = part.cell_terms([(window, weighted[:-1])], sd * root[0, 0], with_scores)
+            cells = projection.of_one_dimension(
+                batch, window, weighted[:-1], np.stack([recurrence[0, 0], sd * root[0, 0]])
+            )
             # With e = theta - prior mean, the population's scores are linear in e and e ** 2.
             _, _, square = expansion.residual_terms(np.arange(3)[:, None], residual, part.recurrences)
             terms = np.pad(root, ((0, 0), (1, 0), (0, 0)))[..., None]  # the constant takes no part in a variance
@@ -111,7 +116,7 @@ class Tilted:
             square = terms[0] * square[1, :, 0] + terms[1] * square[2, :, 0] - 2 * sd * terms[degree]
             mean_score, factor_score = prior.scores(0.0, linear, square[..., None], part.persons)
             effect_score = terms[degree + 1 :] * sd * prior.own_precision[batch, None]
-            yield ScoreTerms(part.persons, *cells, mean_score, factor_score, effect_score=effect_score, by_node=by_node)
+            yield ScoreTerms(part.persons, cells, mean_score, factor_score, effect_score=effect_score, by_node=by_node)
 
     def _power_sums(self, n_powers: int) -> tuple[np.ndarray, np.ndarray]:
         recurrence, sums = np.zeros((2, n_powers, len(self._mean))), np.empty((n_powers, *self.ratio.shape))

@@ -10,7 +10,6 @@ from numba import njit
 
 # Reassociation lets the compiler vectorise sums; NaN and infinity keep their meaning.
 kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "arcp", "nsz"}, error_model="numpy")
-NEGLIGIBLE = 1e-18  # a share of the posterior; subnormal floats would slow the products
 
 
 @kernel
@@ -161,74 +160,3 @@ def posterior(
             summary[0, person] += np.log(total)
             summary[1, person] = mean / total
             summary[2, person] = square / total - (mean / total) ** 2
-
-
-@kernel
-def orthonormal(density: np.ndarray, first: int, nodes: np.ndarray, out: np.ndarray, recurrence: np.ndarray) -> None:
-    """Each person's posterior times its own orthonormal polynomials, by Stieltjes' recurrence.
-
-    density    : (n, all nodes), of which `nodes` are those from `first` on
-    out        : (degree + 1, n_nodes, n) float32
-    recurrence : (2, degree + 1, n); beta[m + 1] p[m + 1] = (node - alpha[m]) p[m] - beta[m] p[m - 1]
-    """
-    n_terms, n_nodes, n = out.shape
-    size = np.uint64(n)
-    mass, older, newer = np.empty((n_nodes, n)), np.zeros((n_nodes, n)), np.ones((n_nodes, n))
-    for column in range(n):
-        for node in range(n_nodes):
-            value = density[column, first + node]
-            mass[node, column] = value if value > NEGLIGIBLE else 0.0
-    for term in range(n_terms):
-        alpha, beta = recurrence[0, term], recurrence[1, term]
-        alpha[:] = 0.0
-        beta[:] = 1e-200
-        for node in range(n_nodes):
-            for p in range(size):
-                square = mass[node, p] * newer[node, p] * newer[node, p]
-                beta[p] += square
-                alpha[p] += square * nodes[node]
-        scale = np.empty(n)
-        for p in range(size):
-            alpha[p] /= beta[p]
-            beta[p] = np.sqrt(beta[p])
-            scale[p] = 1 / beta[p]
-        for node in range(n_nodes):
-            for p in range(size):
-                unit = newer[node, p] * scale[p]
-                out[term, node, p] = mass[node, p] * unit
-                newer[node, p] = (nodes[node] - alpha[p]) * unit - beta[p] * older[node, p]
-                older[node, p] = unit
-
-
-@kernel
-def tally(
-    offsets: np.ndarray,
-    codes: np.ndarray,
-    member_offsets: np.ndarray,
-    members: np.ndarray,
-    row_of: np.ndarray,
-    out: np.ndarray,
-) -> int:
-    """out[row_of[outcome], p] = how often person p gave the outcome. Rows are handed out as outcomes turn up."""
-    n_rows = 0
-    for column in range(np.uint64(len(offsets) - 1)):
-        for position in range(np.uint64(offsets[column]), np.uint64(offsets[column + np.uint64(1)])):
-            code = np.uint32(codes[position])
-            for member in range(np.uint64(member_offsets[code]), np.uint64(member_offsets[code + 1])):
-                outcome = np.uint32(members[member])
-                if row_of[outcome] < 0:
-                    row_of[outcome] = n_rows
-                    out[n_rows] = 0.0
-                    n_rows += 1
-                out[np.uint32(row_of[outcome]), column] += 1.0
-    return n_rows
-
-
-@kernel
-def select(projections: np.ndarray, given: np.ndarray, row: np.ndarray, column: np.ndarray, out: np.ndarray) -> None:
-    """out[column[e]] += projections[e] * given[row[e]]: of all outcomes' scores, keep those that each person gave."""
-    n = np.uint64(out.shape[1])
-    for entry in range(len(row)):
-        source, target = np.uint64(row[entry]), np.uint64(column[entry])
-        for person in range(n):
-            out[target, person] += projections[entry, person] * given[source, person]

@@ -90,18 +90,3 @@ def mix(density: np.ndarray, ratio: np.ndarray, weights: np.ndarray, out: np.nda
                 out[start + p, node] = 0.0
             for node in range(uint64(width)):
                 out[start + p, uint64(first) + node] = own[p, uint64(first) + node] * total[node, p]
-
-
-@kernel
-def pool(rows: np.ndarray, by_node: np.ndarray, unit: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    """out[unit[p], k, columns[c]] += the sum over m of by_node[p, k, m] rows[p, m, c]."""
-    edges = np.flatnonzero(np.diff(np.concatenate((np.array([-2]), columns, np.array([-2])))) != 1).astype(uint64)
-    own = np.empty((by_node.shape[1], len(columns)), out.dtype)
-    for p in range(len(rows)):
-        np.dot(by_node[p], rows[p], own)
-        target = uint64(unit[p])
-        for k in range(uint64(len(own))):
-            for run in range(len(edges) - 1):  # a booklet's columns come in a few runs
-                source, place = edges[run], uint64(columns[edges[run]])
-                for c in range(edges[run + 1] - source):
-                    out[target, k, place + c] += own[k, source + c]

@@ -21,6 +21,7 @@ MAX_ADAPTIVE_NODES = 4096
 MAX_LEVEL_NODES = 1000
 MAX_LEVEL_EFFECTS = 6  # each one multiplies the nodes
 FIRST_ADAPTIVE = {1: 7, 2: 7, 3: 5, 4: 5}  # more dimensions are sampled
+MAX_RETURNS = 3  # to the grid; a search cannot settle between two rules that disagree
 NARROW = 0.02  # a prior variance this small, in units of the error variance, would need too fine a grid
 
 
@@ -72,6 +73,7 @@ class Accuracy:
         self.confirmed: Rules | None = None
         self.error: float | None = None
         self._grid: Grid | None = None
+        self._n_left = 0
         if (self.nodes is not None and not 1 <= self.nodes**self.n_dimensions <= 50 * MAX_ADAPTIVE_NODES) or (
             self.nodes or 0
         ) > 150:
@@ -106,7 +108,9 @@ class Accuracy:
             return Rules(Adaptive(self.n_dimensions, self.nodes, moves=self.model.design.spec.adaptive), levels)
         if not self.model.of_persons:
             return Rules(Adaptive(self.n_dimensions, 1, moves=False), levels)
-        self._grid = self._choose_grid(values, information)
+        grid = self._choose_grid(values, information) if self._n_left < MAX_RETURNS else None
+        self._n_left += bool(self._grid and not grid)
+        self._grid = grid
         return Rules(self._grid or self._adaptive(self.fineness), levels)
 
     def confirming(self, rules: Rules) -> Rules | None:

@@ -87,5 +87,5 @@ def test_select_keeps_the_scores_of_the_outcomes_given():
     rng = np.random.default_rng(0)
     projections, times = rng.random((9, 20), np.float32), rng.integers(0, 3, (4, 20)).astype(np.float32)
     row, column, out = rng.integers(0, 4, 9), rng.integers(0, 3, 9), np.zeros((3, 20), np.float32)
-    grid.select(projections, times, row, column, out)
+    information.select(projections, times, row, column, out)
     assert_allclose(out, np.eye(3)[column].T @ (projections * times[row]), rtol=1e-6)

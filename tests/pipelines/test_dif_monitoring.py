@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 
 from command_line import EIRM, eirm
+from cycle_runs import local_servers, tracked
 from dif_samples import simulate
 from eirm_core import load_dif, scan_dif
 from eirm_core.dif.history import summary
@@ -19,19 +20,13 @@ from eirm_core.plots.dif import dif_page
 from eirm_pipelines.dif import alerts
 from eirm_pipelines.dif.records import in_order
 from eirm_pipelines.dif.settings import Alert, Figure
-from eirm_pipelines.orchestration import prefect_server
-from eirm_pipelines.store import Store
-from eirm_pipelines.tracking import open_client
 
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("monitoring")
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "SPARK_REMOTE"):
-            patch.delenv(name, raising=False)
-        with prefect_server(folder):
-            yield folder
+    with local_servers(folder):
+        yield folder
 
 
 @pytest.fixture
@@ -67,12 +62,6 @@ def page():
         browser = playwright.chromium.launch(executable_path=chromium, args=[isolated])
         yield browser.new_page(viewport={"width": 1600, "height": 1100})
         browser.close()
-
-
-def runs_of(home, programme):
-    client = open_client(Store(home / "eirm-work"))
-    runs = client.search_runs([client.get_experiment_by_name(programme).experiment_id], order_by=["start_time"])
-    return client, {run.info.run_name: run for run in runs}
 
 
 def test_cycles_go_by_their_numbers_where_that_is_all_that_differs():
@@ -132,7 +121,7 @@ def test_alerts_tag_the_run_call_the_webhook_and_fail_the_cycle(home, webhook, m
     failed = run(2, [0.3, 0.7], {("foc", 4): 0.7, ("ref", 4): -0.7})
     assert (failed.returncode, "DIF alert" in failed.stderr) == (3, True)
     assert [(path, message["cycle"]) for path, message in received] == [("/secret-token", "2")]
-    runs = runs_of(home, "alerts")[1]
+    runs = tracked(home, "alerts")[1]
     assert (runs["2"].info.status, float(runs["2"].data.tags["dif.alert.new"])) == ("FAILED", received[0][1]["value"])
     assert "dif.alert.new" not in runs["1"].data.tags
     assert runs["2"].data.params["dif.rules.delta"] == "1.0, 1.5"
@@ -146,7 +135,7 @@ def test_alerts_tag_the_run_call_the_webhook_and_fail_the_cycle(home, webhook, m
     shutil.rmtree(home / "eirm-work" / "datasets")
     later = run(3, [0.3, 0.7], {("foc", 4): 0.7, ("ref", 4): -0.7})
     assert (later.returncode, "drift: not estimable against 1" in later.stdout) == (0, True)
-    assert runs_of(home, "alerts")[1]["3"].data.metrics["dif/persistent"] == 1
+    assert tracked(home, "alerts")[1]["3"].data.metrics["dif/persistent"] == 1
 
 
 @pytest.mark.slow
@@ -156,7 +145,7 @@ def test_a_browser_finds_the_planted_dif_and_drift_on_the_dashboard(home, page):
     eirm("simulate", home)
     done = eirm("run", home / "cycle-2024.yaml", home / "cycle-2025.yaml", home / "cycle.yaml")
     assert done.returncode == 0, done.stderr
-    client, runs = runs_of(home, "demonstration")
+    client, runs = tracked(home, "demonstration")
     points = [client.get_metric_history(runs[year].info.run_id, "dif/drifting_items")[0] for year in ("2025", "2026")]
     assert [(point.step, point.value) for point in points] == [(2025, 0), (2026, 1)]
 

@@ -9,12 +9,12 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 from command_line import eirm, snapshot
+from cycle_runs import local_servers, results
 from datasets import ROOT, outside
 from eirm_core.linking.bank import load_bank
 from eirm_core.linking.conventions import import_parameters
 from eirm_core.reporting.tables import tabulate
 from eirm_pipelines.config import read_cycle
-from eirm_pipelines.orchestration import prefect_server
 from eirm_pipelines.registry import Registry
 from programme import three_cycles
 
@@ -40,11 +40,8 @@ def home(tmp_path_factory):
     for number, (responses, items) in enumerate(three_cycles(1, 1000), 1):
         responses.write_csv(folder / f"responses-{number}.csv")
         items.write_csv(folder / f"items-{number}.csv")
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "SPARK_REMOTE"):
-            patch.delenv(name, raising=False)
-        with prefect_server(folder):
-            yield folder
+    with local_servers(folder):
+        yield folder
 
 
 def run(home, cycle, programme="maths", data=None, layout="{}", levels="{basic: 420}", more="", status=0):
@@ -53,10 +50,6 @@ def run(home, cycle, programme="maths", data=None, layout="{}", levels="{basic: 
     done = eirm("run", home / f"{programme}.yaml")
     assert done.returncode == status, done.stderr
     return done
-
-
-def results(done):
-    return Path(re.search("^Report: (.*)$", done.stdout, re.MULTILINE)[1]).parent
 
 
 def reused(done):
@@ -103,7 +96,7 @@ def test_no_student_reaches_mlflow(three, home):
     assert {"tables.xlsx", "bank.json", "MLmodel"} <= {file.name for file in files}
     for file in files:
         text = pl.read_parquet(file, glob=False).write_csv() if file.suffix == ".parquet" else file.read_text("latin-1")
-        assert "pupil-" not in text or pytest.fail(str(file))
+        assert "pupil-" not in text, file
 
 
 def test_the_approved_bank_scores_as_a_command_and_as_an_mlflow_model(three, home, monkeypatch):

@@ -12,25 +12,20 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from command_line import EIRM, eirm, snapshot
+from cycle_runs import local_servers, results, tracked
 from datasets import ROOT, VERBAL, outside
 from eirm_core import load_fit
-from eirm_pipelines.orchestration import prefect_server
 from eirm_pipelines.store import Store
-from eirm_pipelines.tracking import metric_names, open_client
+from eirm_pipelines.tracking import metric_names
 from spark_cluster import shared_session
-
-UNSET = ("MLFLOW_TRACKING_URI", "PREFECT_API_URL", "SPARK_REMOTE")
 
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     """Holds the one Prefect server and the one MLflow store that these tests share."""
     folder = tmp_path_factory.mktemp("cycles with 100% spaces")
-    with pytest.MonkeyPatch.context() as patch:
-        for name in UNSET:
-            patch.delenv(name, raising=False)
-        with prefect_server(folder):
-            yield folder
+    with local_servers(folder):
+        yield folder
 
 
 @pytest.fixture(scope="module")
@@ -54,17 +49,6 @@ def run(home, tmp_path):
 
 def verbal(programme, models="[{name: pcm}]", responses=VERBAL / "responses_wide.csv"):
     return f"programme: {programme}\ncycle: 1\nresponses: {responses}\nitems: {VERBAL / 'items.csv'}\nmodels: {models}"
-
-
-def results(done):
-    return Path(re.search("^Report: (.*)$", done.stdout, re.MULTILINE)[1]).parent
-
-
-def tracked(home, programme):
-    """The client, and the latest run of each name."""
-    client = open_client(Store(home / "eirm-work"))
-    runs = client.search_runs([client.get_experiment_by_name(programme).experiment_id], order_by=["start_time"])
-    return client, {run.info.run_name: run for run in runs}
 
 
 def test_the_demonstration_recovers_what_was_simulated(demonstration, home):
@@ -269,6 +253,15 @@ def test_the_dashboard_of_a_programme_that_never_ran_is_not_another_s(demonstrat
     refused = eirm("dashboard", home / "unrun.yaml", "--no-browser")
     assert refused.returncode == 2
     assert "No runs of 'unrun'" in refused.stderr
+
+
+def test_a_programme_without_a_bank_says_so(demonstration, home):
+    (home / "unbanked.yaml").write_text(verbal("unbanked"))
+    assert "has no bank yet" in eirm("bank", "list", home / "unbanked.yaml").stdout
+
+
+def test_the_version_is_shown():
+    assert eirm("--version").stdout == f"eirm {version('eirm')}\n"
 
 
 def test_a_tracking_server_is_shown_without_its_password(monkeypatch):

@@ -92,31 +92,41 @@ class Tilted:
     def score_terms(self, share: np.ndarray, regressors: np.ndarray, with_scores: bool) -> Iterator[ScoreTerms]:
         """The polynomials are those of the mixture over the nodes. They are recombined to be orthonormal within one."""
         share = (share + 1e-200) / (share + 1e-200).sum(0)
-        marginals, table, prior = self._mixed(share), self.persons.tables.scores, self.persons.prior
+        (mixture,), shard, table = self._mixed(share), self.persons.shard, self.persons.tables.scores
         assert table is not None
-        variance = marginals[0] @ self.nodes**2 - (marginals[0] @ self.nodes) ** 2
-        degree = expansion.degree_for(table, variance[:, None])
-        projection = Projection(self.persons.shard, table, with_scores)
-        for part in expansion.expand(self.persons.shard, table, self.nodes[None], marginals, degree + 1):
+        degree = expansion.degree_for(table, (mixture @ self.nodes**2 - (mixture @ self.nodes) ** 2)[:, None])
+        projection = Projection(shard, table, with_scores)
+        for part in expansion.expand(shard, table, self.nodes[None], mixture[None], degree + 1):
             batch, (window, weighted), recurrence = part.batch, part.weighted[0], part.recurrences[0]
-            density = np.zeros_like(self.density[batch])
-            density[:, window] = self.density[batch, window] * (marginals[0, batch, window] > NEGLIGIBLE)
-            means = _polynomial_means(density, self.nodes, self.ratio[:, batch].copy(), recurrence)
             multipliers = np.concatenate([self.shift[None, :, batch], regressors[:, :, batch]])
+            means = self._polynomial_means(part, mixture)
             root, by_node = _within_nodes(means, recurrence, share[:, batch], multipliers)
             weighted[1:-1] = np.einsum("jin,jqn->iqn", root[:degree, :degree].astype(np.float32), weighted[1:-1])
-            sd, residual = recurrence[1, 1], recurrence[0, :1].T - self.centre[batch]
-            cells = projection.of_one_dimension(
-                batch, window, weighted[:-1], np.stack([recurrence[0, 0], sd * root[0, 0]])
-            )
-            # With e = theta - prior mean, the population's scores are linear in e and e ** 2.
-            _, _, square = expansion.residual_terms(np.arange(3)[:, None], residual, part.recurrences)
-            terms = np.pad(root, ((0, 0), (1, 0), (0, 0)))[..., None]  # the constant takes no part in a variance
-            linear, sd = terms[0] * sd[:, None], sd[:, None]
-            square = terms[0] * square[1, :, 0] + terms[1] * square[2, :, 0] - 2 * sd * terms[degree]
-            mean_score, factor_score = prior.scores(0.0, linear, square[..., None], part.persons)
-            effect_score = terms[degree + 1 :] * sd * prior.own_precision[batch, None]
-            yield ScoreTerms(part.persons, cells, mean_score, factor_score, effect_score=effect_score, by_node=by_node)
+            theta = np.stack([recurrence[0, 0], recurrence[1, 1] * root[0, 0]])
+            cells = projection.of_one_dimension(batch, window, weighted[:-1], theta)
+            yield ScoreTerms(part.persons, cells, *self._population_terms(part, root, degree), by_node)
+
+    def _polynomial_means(self, part: expansion.Expansion, mixture: np.ndarray) -> np.ndarray:
+        """(n_polynomials, k, n), over just those points of the grid on which the polynomials are orthonormal."""
+        batch, (window, _), (alpha, beta) = part.batch, part.weighted[0], part.recurrences[0]
+        density, ratio = np.zeros_like(self.density[batch]), self.ratio[:, batch].copy()
+        density[:, window] = self.density[batch, window] * (mixture[batch, window] > NEGLIGIBLE)
+        sums = np.empty((len(alpha), *ratio.shape))
+        tilt.sums(density, self.nodes, ratio, np.stack([alpha, beta**2]), sums)
+        return sums / sums[0] / np.maximum(np.cumprod(beta, 0), 1e-30)[:, None]
+
+    def _population_terms(
+        self, part: expansion.Expansion, root: np.ndarray, degree: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """With e = theta - centre - shift, these scores are linear in e, e ** 2 and the regressors times e."""
+        prior, (alpha, beta) = self.persons.prior, part.recurrences[0, ..., None]
+        _, _, square = expansion.residual_terms(
+            np.arange(3)[:, None], alpha[0] - self.centre[part.batch], part.recurrences
+        )
+        terms = np.pad(root, ((0, 0), (1, 0), (0, 0)))[..., None]  # the constant takes no part in a variance
+        square = terms[0] * square[1, :, 0] + terms[1] * square[2, :, 0] - 2 * beta[1] * terms[degree]
+        mean_score, factor_score = prior.scores(0.0, terms[0] * beta[1], square[..., None], part.persons)
+        return mean_score, factor_score, terms[degree + 1 :] * beta[1] * prior.own_precision[part.batch, None]
 
     def _power_sums(self, n_powers: int) -> tuple[np.ndarray, np.ndarray]:
         recurrence, sums = np.zeros((2, n_powers, len(self._mean))), np.empty((n_powers, *self.ratio.shape))
@@ -127,14 +137,6 @@ class Tilted:
         marginals = grid.aligned(1, *self.density.shape)
         tilt.mix(self.density, self.ratio, weights / self.mass, marginals[0])
         return marginals
-
-
-def _polynomial_means(density: np.ndarray, nodes: np.ndarray, ratio: np.ndarray, recurrence: np.ndarray) -> np.ndarray:
-    """(degree + 1, k, n): the mean of each orthonormal polynomial at each node."""
-    alpha, beta = recurrence
-    sums = np.empty((len(alpha), *ratio.shape))
-    tilt.sums(density, nodes, ratio, np.stack([alpha, beta**2]), sums)
-    return sums / sums[0] / np.maximum(np.cumprod(beta, 0), 1e-30)[:, None]
 
 
 def _within_nodes(

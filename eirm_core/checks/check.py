@@ -30,6 +30,8 @@ from eirm_core.errors import InputError
 from eirm_core.model.placement import place
 from eirm_core.model.specification import CLASS, Specification
 
+Planned = Sequence[tuple[Specification, Any]]  # each model with its anchors
+
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 SOUND_COUNT = 25  # responses in each category of a sample
 
@@ -117,8 +119,11 @@ def check(
         dataset = data if isinstance(data, Dataset) else examine(data, items, layout)
     except DataProblems as error:
         return Findings(error.problems)
-    models = models or [Specification()]
-    rules = models[0].missing
+    return _findings(dataset, layout, engine, list(zip_longest(models or [Specification()], anchors)), quick)
+
+
+def _findings(dataset: Dataset, layout: Layout, engine: Engine, planned: Planned, quick: bool) -> Findings:
+    rules = planned[0][0].missing
     sums = (quick and _sound_sample(dataset, engine, rules)) or add_up(dataset, engine, rules, layout.booklet)
     answers = classical.answer_sums(sums, dataset, rules)
     statistics, distractors = classical.item_table(answers, dataset), classical.distractor_table(answers)
@@ -127,7 +132,6 @@ def check(
     if any(len(item.scores) == 1 for item in by_item):
         sums = relink(sums, dataset, engine, rules, usable)
 
-    planned = list(zip_longest(models, anchors))
     bridged = all(table is not None or model.formula or model.model == "rsm" for model, table in planned)
     unsuitable, tied = _suitability(dataset, planned, sums.roots, usable)
     # What follows from an item's unreadable answers would only bury the cause.
@@ -177,7 +181,7 @@ def _by_item(dataset: Dataset, statistics: pl.DataFrame, distractors: pl.DataFra
 
 
 def _suitability(
-    dataset: Dataset, planned: Sequence[tuple[Specification, Any]], roots: np.ndarray, usable: np.ndarray
+    dataset: Dataset, planned: Planned, roots: np.ndarray, usable: np.ndarray
 ) -> tuple[list[Problem], bool]:
     """The errors that only a model shows, and whether every model can do without links between the items' sets."""
     problems, tied = list[Problem](), True
@@ -199,7 +203,10 @@ def _design(sums: Sums, dataset: Dataset, usable: np.ndarray, unlinked: Severity
     if dataset.unscaled.height:
         message = f"Not calibrated, by status or decision: {listing(dataset.unscaled['item'])}."
         yield Problem("note", "not calibrated", "the item table", message)
-    if not usable.any():
+    if not usable.any() and dataset.n_persons == 1:
+        remedy = "To score them, use the scores of a fit to more persons."
+        yield Problem("error", "no items", "persons", "The data hold only one person.", remedy)
+    elif not usable.any():
         yield Problem("error", "no items", "items", "No item has two different scores.", "Check the keys and scoring.")
     roots = np.unique(sums.roots[usable])
     if len(roots) > 1:

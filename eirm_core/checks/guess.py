@@ -47,7 +47,7 @@ def from_codes(codes: Collection[str], labels: Mapping[str, str], declared: Coll
         return None
     guessed = _missing_by_convention(rest)
     if guessed:
-        review.append(f"The kinds of the missing codes {', '.join(guessed)} are guesses.")
+        review.append(f"The kind of missing response is a guess for {', '.join(guessed)}.")
     answers = sorted((code for code in rest if code not in guessed), key=lambda code: (len(code), code))
     numbers = [int(code) for code in answers if code.isdecimal()]
     row: Row = {}

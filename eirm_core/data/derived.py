@@ -11,6 +11,7 @@ from eirm_core.data.dataset import INVALID, NOT_GIVEN, NOT_REACHED, OMITTED
 from eirm_core.data.items import ItemTable
 from eirm_core.data.layout import Layout, Trailing
 from eirm_core.data.problems import Problem, listing, missing_column, raise_errors, refusal
+from eirm_core.data.readers.table import DeclaredMissing
 from eirm_core.data.rules import FIRST_CELL, Rule, outcome_table
 from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, look_up, take_unknown
 from eirm_core.data.tables import read_table
@@ -39,20 +40,10 @@ class Derivation:
     def needed(self) -> bool:
         return bool(self.wholes or self.trailing)
 
-    def unknown(
-        self,
-        item: str,
-        cells: np.ndarray,
-        rows: np.ndarray,
-        codes: Sequence[str | None],
-        index: np.ndarray,
-        place: Callable[[int], str],
-    ) -> list[Unknown]:
-        """Like `take_unknown`; but where an item is not scored, any answer will do."""
-        if item not in self.passed:
-            return [take_unknown(item, cells, rows, codes, index, place)]
-        cells[rows] = 0
-        return []
+    def look_up(self, rule: Rule, codes: Sequence[str | None], declared: DeclaredMissing | None) -> np.ndarray:
+        """The cell of each code. Where an item is not scored, any answer will do."""
+        cells = look_up(rule, codes, declared)
+        return np.where(cells == UNKNOWN, np.int8(0), cells) if rule.item in self.passed else cells
 
     def apply(
         self, cells: Cells, booklets: pl.Series | None, rules: dict[str, Rule], place: Callable[[int], str]

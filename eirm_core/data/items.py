@@ -1,11 +1,11 @@
 """The item table, with the reviewers' decisions applied."""
 
+import fnmatch
 import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
@@ -15,17 +15,17 @@ import polars as pl
 from eirm_core.data import storage
 from eirm_core.data.columns import as_text, doubts, survey
 from eirm_core.data.dataset import KINDS
-from eirm_core.data.layout import Decision, Layout
+from eirm_core.data.decisions import decide
+from eirm_core.data.layout import Layout
 from eirm_core.data.limits import MAX_ITEMS
 from eirm_core.data.problems import Problem, listing, missing_column, raise_errors, refusal
 from eirm_core.data.readers import SUFFIXES, open_table, read_whole, suffix_of
 from eirm_core.data.readers.table import ROW
-from eirm_core.data.rules import BadRule, Rule, parse_key, parse_rule, parse_scoring
+from eirm_core.data.rules import BadRule, Row, Rule, parse_key, parse_rule
 from eirm_core.data.text import as_code, fold, respell
 
 INFERRED = "max_score_inferred"  # marks the items whose highest score is only what the data show
 RULE_COLUMNS = ("item", "key", "scoring", "collapse", "max_score", *KINDS, "status", "part_of", "model")
-Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def read_items(frame: pl.DataFrame, name: str, layout: Layout, labels: Sequence[
     problems += doubts(survey(properties), layout.columns, name)
     rows = _rows(frame)
     problems += _misspellings(frame, rows, name)
-    problems += [_decide(decision, rows, name) for decision in layout.decisions]
+    problems += [decide(decision, rows, name) for decision in layout.decisions]
     parts = _parts(rows)
     wanted = {item for item, row in rows.items() if row["status"] == "scale"}
     problems += _orphans(parts, rows, name) if wanted.intersection(parts) else []
@@ -143,17 +143,22 @@ def _matching(pattern: str, names: Sequence[str]) -> list[str]:
         if pattern.startswith("^"):
             found = [name for name in names if re.match(pattern, name)]
         else:
-            globs = [part.strip() for part in pattern.split(",")]
-            found = [name for name in names if any(fnmatchcase(fold(name), fold(glob)) for glob in globs)]
-            found += [
-                glob for glob in globs if len(globs) > 1 and not any(fnmatchcase(fold(n), fold(glob)) for n in found)
-            ]
+            found = _globbed([part.strip() for part in pattern.split(",")], names)
     except re.error as error:
         raise refusal("no items", repr(pattern), f"It is not a regular expression ({error}).", "Correct it.") from None
     if not found:
         remedy = f"Give an item table, or a pattern such as 'Q*' or '^Q[0-9]+$' for some of {listing(names)}."
         raise refusal("no items", repr(pattern), "It is not a file, and matches no column.", remedy)
     return found
+
+
+def _globbed(globs: list[str], names: Sequence[str]) -> list[str]:
+    """One of several globs that matches nothing is kept as a name, so that it is reported as missing."""
+    folded = [fold(name) for name in names]
+    matches = {glob: fnmatch.filter(folded, fold(glob)) for glob in globs}
+    matched = set().union(*matches.values())
+    found = [name for name, key in zip(names, folded, strict=True) if key in matched]
+    return found + [glob for glob in globs if len(globs) > 1 and not matches[glob]]
 
 
 def _named_once(frame: pl.DataFrame, name: str) -> tuple[pl.DataFrame, list[Problem]]:
@@ -178,44 +183,6 @@ def _misspellings(frame: pl.DataFrame, rows: dict[str, Row], name: str) -> list[
             message, remedy = f"Item {item!r} has the status {row['status']!r}.", "Write 'scale' to calibrate it."
             problems.append(Problem("error", "bad rule", name, message, remedy, item))
     return problems
-
-
-def _decide(decision: Decision, rows: dict[str, Row], name: str) -> Problem:
-    """Writes the decision into the item's row, and returns the record of it."""
-    item = str(decision.item)
-    item = item if item in rows else next(iter(respell(list(rows), [item])), item)
-    place, actions = f"decision on item {item!r}", []
-    if item not in rows:
-        return Problem("error", "bad decision", place, f"There is no such item in {name}.", "Correct the name.")
-    changes = decision.rekey is not None or bool(decision.collapse)
-    if decision.drop == changes or not str(decision.reason or "").strip():
-        remedy = "Give a `reason`, and either `drop` or a `rekey` or `collapse`."
-        return Problem("error", "bad decision", place, "It does not say clearly what to do and why.", remedy, item)
-    row = rows[item]
-    if decision.drop:
-        row.update(status="dropped", reason=f"dropped by decision: {decision.reason}")
-        actions.append("dropped")
-    if decision.rekey is not None:
-        try:
-            _rekey(row, str(decision.rekey))
-        except BadRule as error:
-            return Problem("error", "bad decision", place, error.args[0], error.args[1], item)
-        actions.append(f"rekeyed to {decision.rekey}")
-    if decision.collapse:
-        row["collapse"] = ";".join(map(str, decision.collapse))
-        actions.append(f"collapsed to {row['collapse']}")
-    return Problem("note", "decision", f"item {item!r}", f"It is {' and '.join(actions)}: {decision.reason}", item=item)
-
-
-def _rekey(row: Row, key: str) -> None:
-    if row.get("scoring") is not None:
-        old, right = parse_scoring(row["scoring"]), parse_key(key)
-        if max(old.values(), default=0) > 1 or not set(right) <= set(old):
-            raise BadRule(f"The key {key!r} does not suit the scoring {row['scoring']!r}.", "Edit the item table.")
-        row["scoring"] = ";".join(f"{code}={int(code in right)}" for code in old)
-    elif row.get("key") is None:
-        raise BadRule("The item has no key: its column holds scores.", "Rekeying needs the raw answers.")
-    row["key"] = key
 
 
 def _parts(rows: dict[str, Row]) -> dict[str, list[str]]:

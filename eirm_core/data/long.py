@@ -19,7 +19,7 @@ from eirm_core.data.persons import enrol, no_rows, read_covariates
 from eirm_core.data.problems import Problem, counted, listing, raise_errors, refusal
 from eirm_core.data.readers.table import ROW, Table
 from eirm_core.data.rules import FIRST_CELL, outcome_table
-from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, look_up, narrowed, unknown_problems
+from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, narrowed, take_unknown, unknown_problems
 from eirm_core.data.sources import Sources, match_columns, open_tables
 from eirm_core.data.wide import wide_partitions
 
@@ -93,7 +93,7 @@ def _score(
     sources: Sources,
 ) -> tuple[np.ndarray, list[Unknown]]:
     codes, index = distinct(narrowed(answers))
-    declared = sources.declared(0).get(answers.name)
+    declared = sources.declared_anywhere(answers.name)
     cells, unknowns, names = np.full(len(item), NOT_GIVEN, np.int8), [], table.names
     read, place = set(derivation.read), partial(sources.place, frame)
     for position, rows in _rows_by_item(item):
@@ -101,9 +101,9 @@ def _score(
             used, which = (
                 np.unique(index[rows], return_inverse=True) if len(codes) > 256 else (range(len(codes)), index[rows])
             )
-            cells[rows] = look_up(table.rules[name], [codes[code] for code in used], declared)[which]
+            cells[rows] = derivation.look_up(table.rules[name], [codes[code] for code in used], declared)[which]
             if len(rows := rows[cells[rows] == UNKNOWN]):
-                unknowns += derivation.unknown(name, cells, rows, codes, index, place)
+                unknowns.append(take_unknown(name, cells, rows, codes, index, place))
     return cells, unknowns
 
 

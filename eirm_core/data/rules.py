@@ -16,6 +16,8 @@ from eirm_core.data.layout import Layout
 from eirm_core.data.limits import MAX_CODES, MAX_SCORE
 from eirm_core.data.text import as_code, as_count, code_range, codes_in
 
+Row = dict[str, Any]  # of the item table
+
 BLANK = "blank"  # the word that stands for an empty cell in a list of codes
 OTHER = "(other)"
 NO_MARK = "0"  # as scanners write it; beside options from 1 or A up, it is wrong unless it is listed as missing

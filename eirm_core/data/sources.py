@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import polars as pl
@@ -13,6 +15,7 @@ from eirm_core.data.problems import Problem, collecting, missing_column, raise_e
 from eirm_core.data.readers import is_path, open_table
 from eirm_core.data.readers.table import ROW, DeclaredMissing, Header, Slice, Table
 from eirm_core.data.text import codes_in, respell
+from eirm_core.errors import listed
 
 _ROWS_PER_FILE = 1 << 40
 
@@ -30,7 +33,7 @@ class Sources:
 
     @property
     def name(self) -> str:
-        return ", ".join(header.name for header in self.headers)
+        return listed([header.name for header in self.headers])
 
     @property
     def columns(self) -> list[str]:
@@ -50,13 +53,16 @@ class Sources:
     def declared(self, file: int) -> dict[str, DeclaredMissing]:
         return {self.spellings[file].get(name, name): codes for name, codes in self.headers[file].missing.items()}
 
+    def declared_anywhere(self, column: str) -> DeclaredMissing | None:
+        found = [own for file in range(len(self.headers)) if (own := self.declared(file).get(column))]
+        return reduce(or_, found) if found else None
+
     def covariates(self, file: int, frame: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, int]]:
         """Columns other than responses, tidied and without their missing codes; and how many each had."""
         frame, declared, counts = self.headers[file].tidied(frame), self.declared(file), {}
         for name, entries in self.layout.missing_values.items():
-            own = declared.get(name, DeclaredMissing())
-            codes = {code or "" for entry in entries for code in codes_in(entry)}
-            declared[name] = DeclaredMissing(own.codes | codes, own.ranges)
+            stated = DeclaredMissing(frozenset(code or "" for entry in entries for code in codes_in(entry)))
+            declared[name] = declared.get(name, stated) | stated
         blanked = []
         for name in (name for name in frame.columns if name in declared):
             if (mask := declared[name].mask(frame[name])).any():
@@ -85,11 +91,11 @@ def open_tables(data: Any, layout: Layout, name: str = "the data") -> list[Table
 
 def match_columns(tables: Sequence[Table], layout: Layout, wanted: Iterable[str], required: Sequence[str]) -> Sources:
     """`required` columns must be in every file."""
-    names = [*required, *layout.required, *wanted, *layout.columns]
+    names = dict.fromkeys([*required, *layout.required, *wanted, *layout.columns])
     spellings = []
     for table in tables:
         spellings.append(respell(table.header.columns, names))
-        names += [name for name in table.header.columns if name not in spellings[-1]]
+        names |= dict.fromkeys(name for name in table.header.columns if name not in spellings[-1])
     sources = Sources(layout, tuple(table.header for table in tables), tuple(spellings))
     raise_errors(
         missing_column(name, header.name, header.columns)

@@ -18,7 +18,7 @@ from eirm_core.data.persons import enrol, no_rows, read_covariates
 from eirm_core.data.problems import Problem, collecting, listing, missing_column, raise_errors, refusal
 from eirm_core.data.readers.table import ROW, DeclaredMissing, Slice, Table
 from eirm_core.data.rules import outcome_table
-from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, look_up, narrowed, unknown_problems
+from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, narrowed, take_unknown, unknown_problems
 from eirm_core.data.sources import Sources, match_columns, open_tables
 
 
@@ -81,10 +81,10 @@ class Scorer:
             cells = column if column.dtype == pl.Int8 else column.cast(pl.Int8)
             return _Column(cells, top, len(column) - column.null_count())
         codes, index = distinct(column)
-        known = look_up(rule, codes, declared)
+        known = self.derivation.look_up(rule, codes, declared)
         found = known.take(index)
         if UNKNOWN in known and len(rows := np.flatnonzero(found == UNKNOWN)):
-            unknowns += self.derivation.unknown(item, found, rows, codes, index, place)
+            unknowns.append(take_unknown(item, found, rows, codes, index, place))
         return _Column.of(item, found)
 
     def findings(self, tallies: list[Tally]) -> list[Problem]:
@@ -95,7 +95,10 @@ class Scorer:
 def prepare(data: Any, items: Any, layout: Layout) -> tuple[Scorer, list[Table]]:
     """Reads the headers and the item table, and no responses yet."""
     if items is None:
-        remedy = "Give an item table, or a list or pattern of columns. For long data, name the response column."
+        remedy = (
+            "Give an item table, which `eirm init FILE` drafts, or a list or pattern of columns. "
+            "For long data, name the response column."
+        )
         raise refusal("no items", "items", "Nothing says which columns are items.", remedy)
     tables = open_tables(data, layout)
     names = dict.fromkeys(name for table in tables for name in table.header.columns)

@@ -6,6 +6,7 @@ Each function returns the long Polars or pandas frame it was given, in the same 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import polars as pl
 
 from eirm_core.errors import DataError, did_you_mean
@@ -71,10 +72,11 @@ def to_long(wide: Frame, items: Sequence[str] | Frame, response: str = "response
     table = _select(given, ["item", *given.columns]) if hasattr(given, "columns") else pl.DataFrame({"item": given})
     names: list[str] = table["item"].to_list()
     frame = _select(wide, [*wide.columns, *names])
+    others = frame.drop(names)
     for name in (*table.columns, response):
-        _require_unused(frame.drop(names), name)
-    long = frame.unpivot(names, index=frame.drop(names).columns, variable_name="item", value_name=response)
-    long = long.sort(pl.int_range(pl.len()) % frame.height, maintain_order=True)
+        _require_unused(others, name)
+    long = frame.unpivot(names, index=others.columns, variable_name="item", value_name=response)
+    long = long[np.arange(long.height).reshape(len(names), frame.height).T.ravel()]
     long = long.join(table, on="item", maintain_order="left")
     return long if isinstance(wide, pl.DataFrame) else long.to_pandas()
 
@@ -90,8 +92,9 @@ def _in_sequence(data: Frame, id: str, response: str, order: str | None, predict
 
 
 def _select(data: Frame, columns: Sequence[str]) -> pl.DataFrame:
+    known = set(data.columns)
     for column in columns:
-        if column not in data.columns:
+        if column not in known:
             raise DataError(f"There is no column '{column}'. {did_you_mean(column, list(map(str, data.columns)))}")
     chosen = data[list(dict.fromkeys(columns))]
     return chosen if isinstance(chosen, pl.DataFrame) else pl.from_pandas(chosen)

@@ -119,7 +119,7 @@ def _ingest_wide(responses: Any, items: Any, layout: Layout, folder: str, engine
     plan = partition(roster, layout.cluster, sum(one.tally.n_given for one in scored))
     batches = _arrange(roster, plan, scored, len(scorer.table.scaled), scratch, engine)
     person_columns = tuple(name for name in dict.fromkeys([*seen, *roster.columns]) if name != ROW)
-    rest = {name: forms for name, forms in seen.items() if name not in roster.columns}
+    rest = {name: forms for name, forms in seen.items() if name not in roster}
     write = partial(_write, folder, rest, person_columns, layout.keys, look_up_tables(scorer.table))
     return Dataset(
         id=layout.id,
@@ -160,11 +160,8 @@ def _read_keys(scored: list[_Scored], seen: columns.Survey, layout: Layout) -> p
     frames = []
     for one in scored:
         content = storage.read_bytes(storage.join(one.stem, "persons"))
-        frames.append(
-            columns.convert(
-                pl.read_parquet(content, columns=[name for name in keys if name in one.survey]), keys, layout.keys
-            )
-        )
+        own = pl.read_parquet(content, columns=[name for name in keys if name in one.survey])
+        frames.append(columns.convert(own, keys, layout.keys))
     return pl.concat(frames, rechunk=True)
 
 

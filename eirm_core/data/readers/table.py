@@ -35,6 +35,9 @@ class DeclaredMissing:
     codes: frozenset[str] = frozenset()
     ranges: tuple[tuple[float, float], ...] = ()
 
+    def __or__(self, other: "DeclaredMissing") -> "DeclaredMissing":
+        return DeclaredMissing(self.codes | other.codes, tuple(dict.fromkeys(self.ranges + other.ranges)))
+
     def has(self, code: str | None) -> bool:
         if code in self.codes:
             return True

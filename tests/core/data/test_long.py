@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyreadstat
 import pytest
 
 from datasets import TOENAIL, VERBAL
@@ -108,3 +109,11 @@ def test_a_person_has_one_cluster():
     frame = pl.DataFrame({"id": [1, 1], "item": ["a", "b"], "school": [1, 2], "y": [0, 1]})
     with pytest.raises(DataError, match="'school' is 2 here, but 1 in the person's first row"):
         load(frame, None, Layout(response="y", cluster=("school",)))
+
+
+def test_a_missing_code_that_only_a_later_file_declares_is_no_score(tmp_path):
+    for id, declared in ((1, None), (2, {"y": [9]})):
+        frame = pd.DataFrame({"id": [id, id], "item": ["A", "B"], "y": [0, 9 if declared else 1]})
+        pyreadstat.write_sav(frame, tmp_path / f"{id}.sav", missing_ranges=declared)
+    with pytest.raises(DataError, match="has '9', which the file declares missing"):
+        load([tmp_path / "1.sav", tmp_path / "2.sav"], None, Layout(response="y"))

@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import tempfile
+from datetime import date
 from pathlib import Path
 
 import pandas as pd
@@ -220,3 +221,18 @@ def test_csv_rows_are_those_of_the_standard_library_or_are_refused_as_ragged(row
         found = [(id or "", as_code(answer), number) for id, answer, number in part.read(["Q"]).rows()]
         wanted = [(row[0], as_code(row[1]), number) for row, number in expected]
         assert [row for row in found if any(row[:2])] == [row for row in wanted if any(row[:2])]
+
+
+@pytest.mark.parametrize("n_rows", [40, 41])
+def test_a_compressed_file_gives_each_row_once_as_its_reads_grow(tmp_path, monkeypatch, n_rows):
+    monkeypatch.setattr(parquet, "SLICE_CELLS", 32)
+    frame = pd.DataFrame({"id": range(n_rows), "day": [None] * 4 + [date(2020, 5, 1)] * (n_rows - 4)})
+    pyreadstat.write_sav(frame, tmp_path / "a.sav", row_compress=True)
+    assert read_table(tmp_path / "a.sav").rows() == list(frame.itertuples(index=False))
+
+
+def test_a_field_may_lie_far_into_a_line_with_accents(tmp_path):
+    (tmp_path / "a.dat").write_text("é" * 254 + "12345", encoding="utf-8")
+    (tmp_path / "fields.csv").write_text("name,start,width\nid,255,4\nQ,259,1\n")
+    layout = Layout(fields=str(tmp_path / "fields.csv"), encoding="utf-8")
+    assert read_whole(open_table(tmp_path / "a.dat", layout=layout)).rows() == [(1234, 5)]

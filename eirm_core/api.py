@@ -122,7 +122,7 @@ def fit(
         missing=as_settings(MissingRules, missing or {}, "missing"),
         nodes=nodes,
         adaptive=adaptive,
-        mirid=mirid,
+        mirid=None if mirid is None else as_settings(Mirid, mirid, "mirid"),
         bundles=bundles,
         dependence=dependence,
         decay=as_tuple(decay),

@@ -23,7 +23,7 @@ from eirm_core.results.notes import unidentified
 
 __all__ = ["Step", "calibrate"]
 
-MANY_PARAMETERS = 1000  # from here on the driver's own algebra is worth threads
+MANY_PARAMETERS = 2500  # from here on the driver's own algebra is worth threads
 
 
 def calibrate(

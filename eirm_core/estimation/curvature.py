@@ -2,62 +2,66 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg.lapack import dpotrf, dpotrs
 
-from eirm_core.model.linear_algebra import sparse_cholesky
+from eirm_core.model.linear_algebra import SMALL, sparse_cholesky
 
 Solver = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Curvature:
-    """own - mixed @ inner @ mixed', where `mixed` is (n_parameters, n_moves)."""
+    """own + diag(ridge) - mixed @ inner @ mixed', where `mixed` is (n_parameters, n_moves)."""
 
     own: sparse.csr_array
+    ridge: np.ndarray
     mixed: np.ndarray
     inner: np.ndarray
 
     @classmethod
-    def expanded(cls, complete: sparse.csr_array, jacobian: sparse.csr_array, moves: np.ndarray) -> "Curvature":
+    def expanded(
+        cls, complete: sparse.csr_array, jacobian: sparse.csr_array, moves: np.ndarray, costs: np.ndarray
+    ) -> "Curvature":
         """Parameter expansion for any map: each step takes the moves that change no probability, wherever they help.
 
         This is the Schur complement over those moves. With anchors or priors they help less, and are taken less.
+        `costs` are the moves' curvatures in the parameters that the expansion adds.
         """
         pushed = complete @ moves
-        inner = np.linalg.pinv(moves.T @ pushed, hermitian=True)
-        bare = cls(jacobian.T @ complete @ jacobian, jacobian.T @ pushed, inner)
+        inner = np.linalg.pinv(moves.T @ pushed + np.diag(costs), hermitian=True)
+        transposed = jacobian.T.tocsr()
+        bare = cls(transposed @ complete @ jacobian, np.zeros(jacobian.shape[1]), transposed @ pushed, inner)
         return bare.plus(np.where(bare.diagonal > 0, 1e-12 * bare.diagonal, 1.0))
 
     @classmethod
-    def of(cls, matrix: "np.ndarray | Curvature") -> "Curvature":
-        if isinstance(matrix, Curvature):
-            return matrix
-        return cls(sparse.csr_array(matrix), np.zeros((len(matrix), 1)), np.zeros((1, 1)))
+    @cache
+    def empty(cls) -> "Curvature":
+        return cls(sparse.csr_array((0, 0)), np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0)))
 
     @cached_property
     def diagonal(self) -> np.ndarray:
-        return self.own.diagonal() - (self.mixed @ self.inner * self.mixed).sum(1)
+        return self.own.diagonal() + self.ridge - (self.mixed @ self.inner * self.mixed).sum(1)
 
     def plus(self, diagonal: np.ndarray) -> "Curvature":
-        places = np.arange(len(diagonal) + 1)
-        return replace(self, own=self.own + sparse.csr_array((diagonal, places[:-1], places)))
+        return replace(self, ridge=self.ridge + diagonal)
 
     def among(self, parameters: np.ndarray) -> "Curvature":
-        return Curvature(self.own[parameters][:, parameters], self.mixed[parameters], self.inner)
+        own = self.own[parameters][:, parameters]
+        return Curvature(own, self.ridge[parameters], self.mixed[parameters], self.inner)
 
     def dense(self) -> np.ndarray:
         matrix = self.mixed @ -self.inner @ self.mixed.T
-        entries = self.own.tocoo()
-        matrix[entries.row, entries.col] += entries.data
+        matrix += self.own.toarray()
+        matrix.flat[:: len(matrix) + 1] += self.ridge
         return matrix
 
     def solver(self) -> Solver:
         """By Woodbury's identity, unless the matrix is small, full or nearly singular."""
-        if factor := sparse_cholesky(self.own):
+        if len(self.ridge) > SMALL and (factor := sparse_cholesky(self.own + sparse.diags_array(self.ridge))):
             reached = factor.solve(self.mixed)
             left = np.eye(len(self.inner)) - self.inner @ self.mixed.T @ reached
             if np.linalg.eigvals(left).real.min() > 1e-9:

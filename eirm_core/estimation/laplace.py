@@ -9,18 +9,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import cholesky
 
-from eirm_core.estimation.curvature import Curvature, damped_solver
+from eirm_core.estimation.curvature import damped_solver
 from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective, Point
-from eirm_core.estimation.optimiser import GAP, Optimiser, Optimum, shortened
+from eirm_core.estimation.optimiser import GAP, Optimiser, Optimum
 from eirm_core.estimation.runaway import runs_away
-from eirm_core.model.covariance import NONE
-from eirm_core.model.linear_algebra import inverse_from
-from eirm_core.model.model import Model
-from eirm_core.model.parameters import assembled
+from eirm_core.estimation.shared_effects import EffectPosterior, Shared
+from eirm_core.estimation.steps import shortened
 
 PROBE_STEP = 0.05  # in posterior standard deviations
 MAX_ROUNDS = 40
@@ -36,50 +32,12 @@ class SharedPosterior:
 
 
 class Quadratic(NamedTuple):
-    """level + slope @ step - step @ bend @ step / 2 for a step in the rest; and the effects' posterior covariance."""
+    """level + slope @ step - step @ bend @ step / 2 for a step in the rest; and the effects' posterior."""
 
     level: float
     slope: np.ndarray
     bend: np.ndarray
-    covariance: np.ndarray
-
-
-class Shared:
-    """Splits the parameters into the effects, the parameters of their covariance, and the rest."""
-
-    def __init__(self, model: Model) -> None:
-        self.blocks = model.shared
-        self.effects = np.concatenate([effects.index.ravel() for effects, _ in self.blocks])
-        self.spread = np.concatenate([block.parameters for _, block in self.blocks])
-        self.rest = np.setdiff1d(np.arange(len(model.parameters)), [*self.effects, *self.spread])
-        self.scale = np.concatenate(
-            [np.full(len(b.parameters), np.abs(model.start[b.parameters]).max(initial=0)) for _, b in self.blocks]
-        )
-        self._size = len(model.parameters)
-        starts = np.cumsum([0, *(effects.index.size for effects, _ in self.blocks)])
-        self._places = [
-            start + np.arange(effects.index.size).reshape(effects.index.shape)
-            for start, (effects, _) in zip(starts, self.blocks, strict=False)
-        ]
-
-    def factor(self, spread: np.ndarray) -> sparse.csr_array:
-        """Of the covariance of all the effects."""
-        x = np.zeros(self._size)
-        x[self.spread] = spread
-        pairs = zip(self._places, self.blocks, strict=True)
-        entries = [(at[:, :, None], at[:, None], block.factor(x)) for at, (_, block) in pairs]
-        factor = assembled(entries, len(self.effects))
-        factor.eliminate_zeros()
-        return factor
-
-    def in_spread(self, gradient: np.ndarray, spread: np.ndarray) -> np.ndarray:
-        """From a gradient in the covariance of all the effects to that in its parameters."""
-        x, slope = np.zeros((2, self._size))
-        x[self.spread] = spread
-        for at, (_, block) in zip(self._places, self.blocks, strict=True):
-            own, free = gradient[at[:, :, None], at[:, None]].sum(0), block.index != NONE
-            slope[block.index[free]] = ((own + own.T) @ block.factor(x))[free]
-        return slope[self.spread]
+    posterior: EffectPosterior
 
 
 class Surrogate:
@@ -91,54 +49,48 @@ class Surrogate:
         b, rest = shared.effects, shared.rest
         self.own, self.mixed = point.information[np.ix_(b, b)], point.information[np.ix_(b, rest)]
         self.pull = point.gradient[b] + self.own @ point.x[b]
-        self.damping = Curvature.of(point.curvature).among(rest).dense()
+        self.damping = point.curvature.among(rest).dense()
 
     def value(self) -> float:
         """The Laplace objective at the point, with the effects moved to their mode."""
         b, point = self.shared.effects, self.point
         try:
-            covariance, log_determinant = self.posterior(point.x[self.shared.spread])
+            posterior = self.posterior(point.x[self.shared.spread])
         except np.linalg.LinAlgError:
             return -np.inf
         to_zero = -point.x[b] @ (point.gradient[b] + self.pull) / 2
-        return point.value + to_zero + (self.pull @ covariance @ self.pull - log_determinant) / 2
+        return point.value + to_zero + (self.pull @ posterior.times(self.pull) - posterior.log_determinant) / 2
 
     def at(self, spread: np.ndarray) -> Quadratic:
         b, rest, point = self.shared.effects, self.shared.rest, self.point
-        covariance, log_determinant = self.posterior(spread)
-        mode = covariance @ self.pull
-        level = (self.pull / 2 - self.tilt[b]) @ mode - log_determinant / 2
-        slope = point.gradient[rest] - self.tilt[rest] + (point.x[b] - mode + covariance @ self.tilt[b]) @ self.mixed
-        bend = point.information[np.ix_(rest, rest)] - self.mixed.T @ covariance @ self.mixed
-        return Quadratic(level, slope, bend, covariance)
+        posterior, tilt = self.posterior(spread), self.tilt[b]
+        moves = posterior.times(np.column_stack([self.pull, tilt, self.mixed]))
+        mode, drift, gain = moves[:, 0], moves[:, 1], moves[:, 2:]
+        level = (self.pull / 2 - tilt) @ mode - posterior.log_determinant / 2
+        slope = point.gradient[rest] - self.tilt[rest] + (point.x[b] - mode + drift) @ self.mixed
+        return Quadratic(level, slope, point.information[np.ix_(rest, rest)] - self.mixed.T @ gain, posterior)
 
-    def posterior(self, spread: np.ndarray) -> tuple[np.ndarray, float]:
-        """The covariance of the effects given the rest, and log|I + G H|."""
-        factor = self.shared.factor(spread)
-        root = cholesky(np.eye(len(self.own)) + factor.T @ (factor.T @ self.own).T, lower=True, check_finite=False)
-        return factor @ (factor @ inverse_from(root)).T, 2 * np.log(np.diag(root)).sum()
+    def posterior(self, spread: np.ndarray) -> EffectPosterior:
+        return EffectPosterior(self.shared, self.own, spread)
 
     def profile(self, spread: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """The best value for this covariance, its gradient, and the step in the rest that reaches it."""
         try:
-            level, slope, bend, covariance = self.at(spread)
+            level, slope, bend, posterior = self.at(spread)
         except np.linalg.LinAlgError:  # far from the mode, the likelihood need not be concave in the effects
             return -np.inf, np.zeros(len(spread)), np.zeros(len(self.shared.rest))
         step = damped_solver(bend, self.damping, 1e-10)(slope)
-        return level + slope @ step / 2, self._gradient(spread, covariance, self.pull - self.mixed @ step), step
+        return level + slope @ step / 2, self._gradient(posterior, self.pull - self.mixed @ step), step
 
-    def _gradient(self, spread: np.ndarray, covariance: np.ndarray, pull: np.ndarray) -> np.ndarray:
-        """Of (pull / 2 - tilt)' S pull - log|I + G H| / 2. The posterior covariance S moves by A dG A', A = I - S H."""
-        transposed = np.eye(len(self.own)) - self.own @ covariance
-        of_modes = np.outer(transposed @ (pull / 2 - self.tilt[self.shared.effects]), transposed @ pull)
-        return self.shared.in_spread(of_modes - transposed @ self.own / 2, spread)
+    def _gradient(self, posterior: EffectPosterior, pull: np.ndarray) -> np.ndarray:
+        return posterior.gradient(pull / 2 - self.tilt[self.shared.effects], pull)
 
     def maximum(self) -> tuple[np.ndarray, float]:
         """The next point, and the deviance that it should gain."""
         from scipy.optimize import minimize
 
         shared, x = self.shared, self.point.x.copy()
-        scale, now = shared.scale / np.sqrt(len(shared.effects)), self.at(x[shared.spread]).level
+        scale, now = shared.scale, self.at(x[shared.spread]).level
 
         def loss(u: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient, _ = self.profile(u * scale)
@@ -146,11 +98,11 @@ class Surrogate:
 
         # Zero is always a stationary point of a factor, so the search starts a little away from it.
         start = np.where(np.abs(x[shared.spread]) < 0.05 * scale, scale, x[shared.spread]) / scale
-        best = minimize(loss, start, method="BFGS", jac=True, options={"gtol": 1e-5}).x if len(start) else start
+        best = minimize(loss, start, method="BFGS", jac=True, options={"gtol": 1e-4}).x if len(start) else start
         spread = scale * best
         value, _, step = self.profile(spread)
         x[shared.spread], x[shared.rest] = spread, x[shared.rest] + step
-        x[shared.effects] = self.posterior(spread)[0] @ (self.pull - self.mixed @ step)
+        x[shared.effects] = self.posterior(spread).times(self.pull - self.mixed @ step)
         moved = (x - self.point.x)[shared.effects]
         return x, max(2 * (value - now), moved @ self.own @ moved / len(moved))
 
@@ -160,12 +112,12 @@ class Surrogate:
 
         def gradient(spread: np.ndarray) -> np.ndarray:
             there = self.at(spread)
-            return np.append(self._gradient(spread, there.covariance, self.pull), there.slope)
+            return np.append(self._gradient(there.posterior, self.pull), there.slope)
 
         information = np.zeros(self.point.information.shape)
         information[np.ix_(shared.rest, shared.rest)] = bend
         columns = np.append(shared.spread, shared.rest)
-        for row, step in zip(shared.spread, np.diag(1e-3 * shared.scale / np.sqrt(len(shared.effects))), strict=True):
+        for row, step in zip(shared.spread, np.diag(1e-3 * shared.scale), strict=True):
             difference = (gradient(spread - step) - gradient(spread + step)) / (2 * step.sum())
             information[row, columns] = information[columns, row] = difference
         return information
@@ -173,8 +125,8 @@ class Surrogate:
     def summary(self) -> tuple[Point, SharedPosterior]:
         """The point with the Laplace value, and with the information of all parameters but the effects."""
         point, rest, b = self.point, self.shared.rest, self.shared.effects
-        _, _, bend, covariance = self.at(point.x[self.shared.spread])
-        information = self._information(bend)
+        _, _, bend, posterior = self.at(point.x[self.shared.spread])
+        information, covariance = self._information(bend), posterior.covariance()
         gain = np.zeros((len(b), len(point.x)))
         gain[:, rest] = -covariance @ self.mixed
         meat = None
@@ -227,7 +179,7 @@ def _determinant_slope(objective: Objective, surrogate: Surrogate) -> np.ndarray
     With many persons this term is small, and a few signed sums of the axes serve for all of them.
     """
     point, shared = surrogate.point, surrogate.shared
-    sizes, axes = np.linalg.eigh(surrogate.posterior(point.x[shared.spread])[0])
+    sizes, axes = np.linalg.eigh(surrogate.posterior(point.x[shared.spread]).covariance())
     axes *= np.sqrt(np.maximum(sizes, 0))
     n_probes = max(4, 40_000 // objective.model.n_persons)
     if n_probes < len(axes):

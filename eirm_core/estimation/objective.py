@@ -8,6 +8,7 @@ from scipy import sparse
 
 from eirm_core.engine import Engine
 from eirm_core.estimation.accuracy import Accuracy, Rules
+from eirm_core.estimation.curvature import Curvature
 from eirm_core.estimation.grid import Grid, Tables
 from eirm_core.estimation.integral import Integrand, Need
 from eirm_core.estimation.population import PopulationSums
@@ -48,7 +49,7 @@ class Point:
     log_likelihood: float
     rules: Rules | None
     gradient: np.ndarray
-    curvature: np.ndarray
+    curvature: Curvature
     information: np.ndarray
     meat: np.ndarray | None = None
     counts: np.ndarray | None = None
@@ -60,7 +61,7 @@ class Objective:
         self.model, self.engine, self.progress = model, engine, progress
         self.accuracy, self.priors = Accuracy(model), Priors(model)
         spec = model.design.spec
-        self.sandwich = bool(spec.weight or spec.school_weight or spec.cluster)
+        self.sandwich = spec.is_weighted or bool(spec.cluster)
         self.steps = [Step(number + 1, "counts", np.nan, None, 0) for number in range(model.n_sweeps)]
         self.gap: float | None = None
 
@@ -68,7 +69,7 @@ class Objective:
         values, empty = self.model.parameters.values(x), np.zeros(0)
         information = self.accuracy.test_information(values)
         if not np.isfinite(information).all():  # thresholds out of order
-            return Point(x, -np.inf, -np.inf, None, empty, empty, empty)
+            return Point(x, -np.inf, -np.inf, None, empty, Curvature.empty(), empty)
         rules = rules or self.accuracy.rules(values, information)
         jacobian = self.model.parameters.jacobian(x)
         columns = Columns.of(self.model, jacobian) if need == Need.INFORMATION else None
@@ -80,7 +81,7 @@ class Objective:
             Sweep(need, values, integrand, rules.levels, scale, precisions, columns, self.sandwich), rules, purpose
         )
         penalty, penalty_gradient, penalty_curvature = self.priors.at(values)
-        point = Point(x, sums.log_likelihood + penalty, sums.log_likelihood, rules, empty, empty, empty)
+        point = Point(x, sums.log_likelihood + penalty, sums.log_likelihood, rules, empty, Curvature.empty(), empty)
         if need == Need.VALUE or not np.isfinite(point.value):
             return point
 
@@ -102,7 +103,7 @@ class Objective:
         of_levels = list(population.level_moves(values, self.model.design.persons.n_effects))
         costs = np.r_[np.zeros(moves.shape[1]), [cost for _, cost in of_levels]]
         moves = np.column_stack([moves, *(move.flat() for move, _ in of_levels)])
-        point = replace(point, curvature=_expanded(complete(False), jacobian, moves, costs))
+        point = replace(point, curvature=Curvature.expanded(complete(False), jacobian, moves, costs))
         if columns is None:
             return point
 
@@ -141,7 +142,7 @@ class Objective:
         """Replace these parameters' rows and columns of the information, at the cost of a pass each."""
         rows = np.zeros((len(parameters), len(point.x)))
         for row, number in zip(rows, parameters, strict=True):
-            x, step = point.x.copy(), min(DIFFERENCE_STEP / np.sqrt(point.curvature[number, number]), 1e-3)
+            x, step = point.x.copy(), min(DIFFERENCE_STEP / np.sqrt(point.curvature.diagonal[number]), 1e-3)
             x[number] += step
             row[:] = (point.gradient - self.evaluate(x, Need.GRADIENT, "difference", point.rules).gradient) / step
         rows[:, parameters] = (rows[:, parameters] + rows[:, parameters].T) / 2
@@ -160,20 +161,3 @@ def _kept_from_zero(values: Values, information: np.ndarray) -> np.ndarray:
     """Factors for the curvature alone. As a variance vanishes, the complete-data curvature would halt every step."""
     signs = np.where(np.diagonal(values.factors, axis1=1, axis2=2) < 0, -1, 1)
     return np.linalg.cholesky(values.covariances + np.diag(np.minimum(0.2 / information, 1e3))) * signs[:, None]
-
-
-def _expanded(
-    complete: sparse.csr_array, jacobian: sparse.csr_array, moves: np.ndarray, costs: np.ndarray
-) -> np.ndarray:
-    """Parameter expansion for any map: let each step take the moves that change no probability, wherever they help.
-
-    This is the Schur complement over those moves. With anchors or priors they help less, and are taken less.
-    `costs` are the moves' curvatures in the parameters that the expansion adds.
-    """
-    pushed = complete @ moves
-    mixed = jacobian.T @ pushed
-    curvature = (jacobian.T @ complete @ jacobian).toarray() - mixed @ np.linalg.pinv(
-        moves.T @ pushed + np.diag(costs), hermitian=True
-    ) @ mixed.T
-    diagonal = np.diag(curvature)
-    return curvature + np.diag(np.where(diagonal > 0, 1e-12 * diagonal, 1.0))

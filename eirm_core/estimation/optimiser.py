@@ -9,27 +9,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from eirm_core.errors import DesignError
 from eirm_core.estimation.accuracy import MANY_PERSONS
 from eirm_core.estimation.curvature import Curvature, Solver, damped_solver
 from eirm_core.estimation.grid import Grid
 from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective, Point
 from eirm_core.estimation.runaway import runs_away
-from eirm_core.model.model import Model
+from eirm_core.estimation.steps import length, shortened
+from eirm_core.estimation.weakness import Weakest
 from eirm_core.model.register import PERSON, VARIANCE
 
 GAP = 1e-5  # of deviance still to gain: the estimates are then within 0.003 standard errors
 CONFIRM_AT = 0.05
 FEW_PERSONS = 2000
 SHORT_STEP = 2e-3  # logits
-UNNOTICED_STEP = 1e-4  # logits: too short to show in a standard error
-PROBE = 1e-3  # logits, for a difference of the gradient
+UNNOTICED_STEP = 5e-4  # logits: too short to show in a standard error
 MAX_LAST_STEPS = 8
+DAMPING = 1e-3  # of a curvature that may be singular
 MEMORY = 30
 PATIENCE = 15  # steps
-WEAK, WEAK_IF_STEEP = 1e-3, 0.06  # of the information that the parameters have one by one
-RIDGE = 3e-3  # of the complete-data information
-LONGEST_MOVE = 3.0  # logits
 
 
 @dataclass(frozen=True)
@@ -49,21 +48,23 @@ class Optimiser:
     """`shrinkage` (n_parameters,) are precisions of normal priors around zero, for effects not yet integrated."""
 
     def __init__(self, objective: Objective, shrinkage: np.ndarray | None = None) -> None:
-        self.objective, self.accuracy, self.shrinkage = objective, objective.accuracy, shrinkage
+        self.objective, self.shrinkage = objective, shrinkage
+        self.model, self.accuracy = objective.model, objective.accuracy
         self.history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=MEMORY)
         self.observed: Solver | None = None
         self.gaps: list[float] = []
         self.recent: deque[tuple[float, float]] = deque(maxlen=PATIENCE)
-        self.model = objective.model
         self.roughly, self.n_last_steps = 0.0, 0
-        self.on_ridge = False
+        self.on_ridge = self.was_ordinary = False
         self.first_step = len(objective.steps)
 
     def maximise(self, start: np.ndarray | Point, roughly: float = 0.0) -> Optimum:
         """`roughly` is a gap at which to stop, without the information."""
         self.roughly = roughly
         point = start if isinstance(start, Point) else self._evaluate(start)
-        while self._passes_left() and not runs_away(self.model, point.x):
+        if not np.isfinite(point.value):
+            raise DesignError("Some response is impossible at the starting values. Mend `start`, or leave it out.")
+        while self._passes_left() and not self._has_run_away(point):
             step = self._direction(point)
             gap = self.objective.gap = float(step @ point.gradient)
             self.gaps.append(gap)
@@ -94,7 +95,7 @@ class Optimiser:
         point = self.objective.evaluate(x, need, "step" if need == Need.CURVATURE else "information")
         if self.shrinkage is None or not np.isfinite(point.value):
             return point
-        pull, curvature = self.shrinkage * x, Curvature.of(point.curvature).plus(self.shrinkage)
+        pull, curvature = self.shrinkage * x, point.curvature.plus(self.shrinkage)
         point = replace(point, value=point.value - x @ pull / 2, gradient=point.gradient - pull, curvature=curvature)
         if point.information.size:
             point = replace(point, information=point.information + np.diag(self.shrinkage))
@@ -107,25 +108,30 @@ class Optimiser:
             moved = self._evaluate(point.x + shortened(self.model, point.x, step), Need.INFORMATION)
             if moved.information.size:
                 return self._adopt(moved)
-        return replace(self._adopt(self.objective.resolved(point)), unresolved=()) if point.unresolved else None
+        if point.unresolved and self.shrinkage is None:
+            return replace(self._adopt(self.objective.resolved(point)), unresolved=())
+        return None
 
     def _is_worth_a_pass(self, point: Point, step: np.ndarray) -> bool:
         """The last step can change the information on a ridge, or with few persons; and tiny weights hide its gain."""
         if self.on_ridge:
             return step @ point.gradient > GAP**2
-        model, length = self.model, self._length(point, step)
+        model, moved = self.model, length(self.model, point.x, step)
         if model.n_persons < FEW_PERSONS and point.counts is not None and step @ point.gradient > GAP / 100:
-            return length > UNNOTICED_STEP
-        return length > SHORT_STEP and model.design.spec.is_weighted
+            return moved > UNNOTICED_STEP
+        return moved > SHORT_STEP and model.design.spec.is_weighted
 
     def _is_within_reach(self, point: Point, step: np.ndarray, gap: float) -> bool:
         """With many persons, a step can gain deviance and yet be so short that Newton's method is exact over it."""
         if gap > CONFIRM_AT or point.value != point.log_likelihood or self.model.n_persons < MANY_PERSONS:
             return False
-        return self._length(point, step) < SHORT_STEP
+        return length(self.model, point.x, step) < SHORT_STEP
 
-    def _length(self, point: Point, step: np.ndarray) -> float:
-        return np.abs(self.model.parameters.jacobian(point.x) @ step * self.model.units.flat()).max()
+    def _has_run_away(self, point: Point) -> bool:
+        """A start may lie far out, and come back."""
+        is_far = runs_away(self.model, point.x)
+        self.was_ordinary |= not is_far
+        return is_far and self.was_ordinary
 
     def _is_stuck(self) -> bool:
         """Step after step promises what it does not gain."""
@@ -141,10 +147,14 @@ class Optimiser:
         for move, change in reversed(self.history):
             sizes.append(move @ direction / (move @ change))
             direction -= sizes[-1] * change
-        direction = (self.observed or Curvature.of(point.curvature).solver())(direction)
+        direction = (self.observed or self._steadied(point.curvature).solver())(direction)
         for (move, change), size in zip(self.history, reversed(sizes), strict=True):
             direction += (size - change @ direction / (move @ change)) * move
         return direction
+
+    def _steadied(self, curvature: Curvature) -> Curvature:
+        """Where some parameters can stand in for others, the curvature may be singular."""
+        return curvature.plus(DAMPING * curvature.diagonal) if len(self.model.redundant) else curvature
 
     def _search(self, point: Point, step: np.ndarray) -> Point | None:
         """Shorten the step until the penalised likelihood rises."""
@@ -195,33 +205,17 @@ class Optimiser:
 
     def _adopt(self, point: Point) -> Point:
         """From here on, the steps start from this point's observed information."""
-        curvature, is_singular = Curvature.of(point.curvature), len(self.model.redundant) > 0
-        complete = curvature.dense()
-        self.observed = damped_solver(point.information, complete, 1e-3 if is_singular else 1e-9)
-        if not (self.roughly or is_singular):
-            weakest, dual = _weakest_direction(point, curvature, self.observed)
-            size = weakest @ point.information @ weakest
-            self.on_ridge = size < RIDGE * (weakest @ complete @ weakest)
-            if size < (WEAK_IF_STEEP if point.unresolved else WEAK):
-                point = self._sharpened(point, weakest, dual)
+        complete, is_singular = self._steadied(point.curvature).dense(), len(self.model.redundant) > 0
+        self.observed = damped_solver(point.information, complete, DAMPING if is_singular else 1e-9)
+        if self.shrinkage is None and not (self.roughly or is_singular):
+            weakest = Weakest.of(point, self.observed)
+            self.on_ridge = weakest.is_ridge(complete)
+            if weakest.is_doubtful:
+                point = weakest.sharpened(self.objective)
                 self.observed = damped_solver(point.information, complete, 1e-9)
         self.history.clear()
         self.gaps.clear()
         return point
-
-    def _sharpened(self, point: Point, direction: np.ndarray, dual: np.ndarray) -> Point:
-        """Along a weak direction the information is a small difference of large sums, and the gradient knows better."""
-        size = PROBE / self._length(point, direction)
-        before, after = (
-            self.objective.evaluate(point.x + side * direction, Need.GRADIENT, "difference", point.rules).gradient
-            for side in (-size, size)
-        )
-        if not (before.size and after.size):
-            return point
-        error = (before - after) / (2 * size) - point.information @ direction
-        error += 0 if self.shrinkage is None else self.shrinkage * direction
-        change = np.outer(error - dual * (error @ direction) / 2, dual)
-        return replace(point, information=point.information + change + change.T)
 
     def _is_confirmed(self, point: Point) -> bool:
         assert point.rules is not None
@@ -242,29 +236,3 @@ def _stepped(point: Point, step: np.ndarray) -> Point:
     gain, has_prior = step @ point.gradient / 2, point.value != point.log_likelihood
     log_likelihood = point.log_likelihood + (0 if has_prior else gain)
     return replace(point, x=point.x + step, value=point.value + gain, log_likelihood=log_likelihood)
-
-
-def _weakest_direction(point: Point, curvature: Curvature, solve: Solver) -> tuple[np.ndarray, np.ndarray]:
-    """The direction of least information, by inverse iteration, and the row that measures steps along it."""
-    scale = np.maximum(np.diag(point.information), curvature.diagonal)
-    dual = np.random.default_rng(0).normal(size=len(scale)) * np.sqrt(scale)
-    for _ in range(4):
-        direction = solve(dual)
-        direction /= np.sqrt(direction**2 @ scale)
-        dual = scale * direction
-    return direction, dual
-
-
-def shortened(model: Model, x: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """No quadratic model holds over more than a few logits."""
-    parameters, k = model.parameters, len(model.design.persons.centre)
-    before, after = parameters.values(x), parameters.values(x + step)
-    moves = (
-        (after.coefficients - before.coefficients)[:, 0],
-        after.means - before.means,
-        np.append((after.regression - before.regression)[:k] * model.units.regression[:k] / 2, 0),
-        np.append(after.class_logits - before.class_logits, 0),
-    )
-    variances = np.array(parameters.sides) == VARIANCE
-    longest = max(*(np.abs(move).max() for move in moves), 2 * np.abs(step / (1 + np.abs(x)))[variances].max(initial=0))
-    return step * min(1, LONGEST_MOVE / (longest + 1e-300))

@@ -7,7 +7,6 @@ from scipy.linalg import eigh
 from scipy.linalg.lapack import dpotrf
 
 from eirm_core.estimation import faults
-from eirm_core.estimation.curvature import Curvature
 from eirm_core.estimation.laplace import SharedPosterior
 from eirm_core.estimation.objective import Point
 from eirm_core.model.covariance import NONE, Covariance
@@ -22,15 +21,13 @@ FLAT = 1e-6  # the share of the complete-data information below which a directio
 class Uncertainty:
     """
     x          : the estimates, with variances that ran to their boundary set on it
-    covariance : zero for parameters that are held; NaN throughout if the information is singular
-    bread      : the inverse information, which `covariance` equals unless it is a sandwich
+    covariance : the inverse information or a sandwich; zero for parameters that are held, NaN if it is singular
     boundary   : for each covariance of the model, the effects that have no variance of their own
     faults     : reasons to distrust the estimates
     """
 
     x: np.ndarray
     covariance: np.ndarray
-    bread: np.ndarray
     boundary: list[np.ndarray]
     faults: list[str]
 
@@ -50,7 +47,7 @@ def assess(model: Model, point: Point, shared: SharedPosterior | None) -> Uncert
         carrying[shared.index] = shared.gain
         covariance = carrying @ covariance @ carrying.T
         covariance[np.ix_(shared.index, shared.index)] += shared.covariance
-    return Uncertainty(x, covariance, bread, boundary, found)
+    return Uncertainty(x, covariance, boundary, found)
 
 
 def _held_on_boundary(model: Model, x: np.ndarray, boundary: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +73,7 @@ def _on_boundary(block: Covariance, point: Point) -> np.ndarray:
 
 def _inverse(point: Point, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The inverse of the free parameters' information; or NaN, and the parameters in which it is singular."""
-    bread, complete = np.zeros(point.information.shape), Curvature.of(point.curvature)
+    bread, complete = np.zeros(point.information.shape), point.curvature
     if not len(free):
         return bread, free
     places = np.ix_(free, free) if len(free) < len(bread) else np.s_[:, :]

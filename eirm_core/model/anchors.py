@@ -1,6 +1,7 @@
 """Items whose parameters are given, in the convention of `Fit.items`: the logit of step k is a (theta - b_k)."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,15 @@ from eirm_core.model.linear_algebra import least_squares
 from eirm_core.model.register import Register
 
 AGREEMENT = 0.02  # logits; published parameters are rounded
+
+
+class _Constraints(NamedTuple):
+    """On the flat values. `given` is NaN where free; those `replaced` are `ties` @ the free ones + `tied_offset`."""
+
+    given: np.ndarray
+    replaced: np.ndarray
+    ties: sparse.csr_array
+    tied_offset: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -53,37 +63,39 @@ class Anchors:
         """Fix the register's offsets, and return its new matrix. Terms such as raters and DIF still act on anchors."""
         if any(set(random.by) <= design.placement.item_variables for random in design.placement.on_cells):
             raise DesignError("Anchors do not combine with random items. Use `0 + item`, or leave the anchors out.")
-        places, offset = register.positions.coefficients[:, 0], register.offset
-        names = design.reader.items["item"].cast(pl.String).to_numpy()[design.on_items.item_of_predictor]
-        given, ties = np.full(len(offset), np.nan), sparse.lil_array((len(offset), len(offset)))
-        replaced, tied_offset = np.zeros(len(offset), bool), np.zeros(len(offset))
-        for predictor in np.flatnonzero(np.isin(names, list(self.rows))).tolist():
-            values, intercept = self._given(design, predictor, names[predictor]), places[predictor, 0]
-            if "c" in values:
-                given[intercept] = np.log(values["c"] / (1 - values["c"]))
-            if not values.keys() & {"a", "b"}:
-                continue
-            loading = places[predictor, 1 + _dimension(design, predictor, names[predictor])]
-            given[loading] = values.get("a", np.nan)
-            if "b" in values:  # the intercept is -b times the loading, whether that is given or not
-                replaced[intercept], ties[intercept, loading] = True, -values["b"]
-                tied_offset[intercept] = -values["b"] * values.get("a", offset[loading])
-                cells = design.on_items.cells
-                if (
-                    len(steps := places[cells.of_predictor == cells.of_predictor[predictor], 0]) > 1
-                    and "location" in values
-                ):
-                    ties[intercept, steps] = (steps == intercept) - 1 / len(steps)
+        offset = register.offset
+        given, replaced, ties, tied_offset = self._constraints(design, register)
         matrix = register.matrix
         own = matrix @ sparse.diags_array(np.isin(np.arange(matrix.shape[1]), of_item_alone) * 1.0)
         is_given = ~np.isnan(given)
-        tied = ties.tocsr() @ (own * ~is_given[:, None]).tocsr()
+        tied = ties @ (own * ~is_given[:, None]).tocsr()
         tied.data[np.abs(tied.data) < 1e-12] = 0
         given = np.where(replaced & (abs(tied).sum(1) == 0), tied_offset, given)
         shared, value = _settled(own, given - offset, ~(is_given | replaced), register.names)
         new = own * ~(is_given | replaced)[:, None] + tied
         register.offset = np.where(replaced, tied_offset, np.where(is_given, given, offset)) + new @ value
         return sparse.csr_array(matrix - own + new * ~shared)
+
+    def _constraints(self, design: Design, register: Register) -> _Constraints:
+        places, offset = register.positions.coefficients[:, 0], register.offset
+        cell = design.on_items.cells.of_predictor
+        names = design.reader.items["item"].cast(pl.String).to_numpy()[design.on_items.item_of_predictor]
+        given, ties = np.full(len(offset), np.nan), sparse.lil_array((len(offset), len(offset)))
+        replaced, tied_offset = np.zeros(len(offset), bool), np.zeros(len(offset))
+        for predictor, item in enumerate(names):
+            values, intercept = self._given(design, predictor, item) if item in self.rows else {}, places[predictor, 0]
+            if "c" in values:
+                given[intercept] = np.log(values["c"] / (1 - values["c"]))
+            if not values.keys() & {"a", "b"}:
+                continue
+            loading = places[predictor, 1 + _dimension(design, predictor, item)]
+            given[loading] = values.get("a", np.nan)
+            if "b" in values:  # the intercept is -b times the loading, whether that is given or not
+                replaced[intercept], ties[intercept, loading] = True, -values["b"]
+                tied_offset[intercept] = -values["b"] * values.get("a", offset[loading])
+                if "location" in values and len(steps := places[cell == cell[predictor], 0]) > 1:
+                    ties[intercept, steps] = (steps == intercept) - 1 / len(steps)
+        return _Constraints(given, replaced, ties.tocsr(), tied_offset)
 
     def _given(self, design: Design, predictor: int, item: str) -> dict[str, float]:
         """The values that bear on one predictor, as `a`, `b` and `c`."""

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial, reduce
-from operator import add
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -17,13 +16,12 @@ from eirm_core.formula.terms import INTERCEPT, RandomTerm, Term
 from eirm_core.model.anchors import Anchors
 from eirm_core.model.cell_design import CellDesign, Loadings
 from eirm_core.model.cell_parameters import CellParameters
-from eirm_core.model.census import take_census
 from eirm_core.model.centring import Centring
 from eirm_core.model.covariance import NONE, Covariance
 from eirm_core.model.design import Design
 from eirm_core.model.frozen import Spread
 from eirm_core.model.grouping import Units
-from eirm_core.model.model import Model, value_positions
+from eirm_core.model.model import Model, census_of, value_positions
 from eirm_core.model.new_data import NewData
 from eirm_core.model.parameters import ParameterMap, Values
 from eirm_core.model.person_design import Grouping, PersonDesign, Strata, dense
@@ -170,11 +168,9 @@ class Applied:
 
     def model(self, dataset: Dataset, values: Values) -> Model:
         """The model on the data's responses, with no parameter left free."""
-        design, cells, size = self.design, self.design.on_items.cells, values.size
-        shards, persons = sources(dataset, design), design.persons
-        loadings = values.coefficients[cells.first_predictor[:-1], :, 1:]
-        task = partial(take_census, cells, loadings, len(persons.centre), len(persons.strata))
-        census = reduce(add, self.engine.sweep(task, shards))
+        design, persons, size = self.design, self.design.persons, values.size
+        shards = sources(dataset, design)
+        census = census_of(design, values, shards, self.engine)
         dimensions, none = np.arange(values.n_dimensions), np.zeros(values.factors.shape[1:], bool)
         blocks = [
             Covariance(persons.id, design.loadings.names, label, np.full(none.shape, NONE), factor, none[0], none)

@@ -68,25 +68,24 @@ class CellDesign:
         variables = set(discrete).union(*(term.variables for term in self._terms), *(f.variables for f in in_trait))
         variables |= variables_of(placement.slopes) | variables_of(placement.guessing)
         self.survey = survey(variables, discrete)
-        keys = (
-            self.survey.cells.values if self.survey.cells else pl.DataFrame({ITEM_ROW: np.arange(reader.items.height)})
-        )
+        keys = self.survey.cells.values if self.survey.cells else pl.DataFrame({ITEM_ROW: range(reader.items.height)})
         self.item = keys[ITEM_ROW].to_numpy()
         self.cells = Cells.of(models.families, self.item)
         self.step = self.cells.step
-        frame = reader.items[self.item].with_columns(*keys)[self.cells.of_predictor]
-        if STEP in placement.item_variables:
-            steps = pl.Enum([str(step) for step in range(1, self.step.max() + 1)])
-            frame = frame.with_columns(pl.Series(STEP, np.maximum(self.step, 1)).cast(pl.String).cast(steps))
-        self.predictors = frame
+        self.predictors = frame = self._predictors(keys)
         # An item outside every testlet has no value for it, and simply does not load there.
         elsewhere = {name for term in placement.fixed for name in term.variables} | placement.discrete_variables
-        of_dimensions = {
-            name for effects in dimensions for term in effects.terms for name in term.variables
-        } - elsewhere
-        self._partial = {name for name in of_dimensions & set(reader.items.columns) if frame[name].has_nulls()}
+        own = {name for effects in dimensions for term in effects.terms for name in term.variables} - elsewhere
+        self._partial = {name for name in own & set(reader.items.columns) if frame[name].has_nulls()}
         self.covariates: dict[Parts, int] = {(): 0}
         self.n_covariates = 0
+
+    def _predictors(self, keys: pl.DataFrame) -> pl.DataFrame:
+        frame = self.reader.items[self.item].with_columns(*keys)[self.cells.of_predictor]
+        if STEP not in self.placement.item_variables:
+            return frame
+        steps = pl.Enum([str(step) for step in range(1, self.step.max() + 1)])
+        return frame.with_columns(pl.Series(STEP, np.maximum(self.step, 1)).cast(pl.String).cast(steps))
 
     @property
     def n_slots(self) -> int:
@@ -153,16 +152,7 @@ class CellDesign:
         sources: list[RandomTerm | None] = []
         blocks = [sparse.csr_array((self.n_slots, 0))]
         for random, terms in dimensions:
-            if len(random.by) > 1:
-                units = Units.of(self.predictors.drop_nulls(random.by[1]), random.by[1:])
-                found = [
-                    Columns(
-                        tuple(f"{random.by[1]}[{u}]" for u in units.labels),
-                        self.on_slots(indicators(units.index(self.predictors))),
-                    )
-                ]
-            else:
-                found = [self.columns(term.parts) for term in terms]
+            found = [self._testlets(random.by[1])] if random.by[1:] else [self.columns(term.parts) for term in terms]
             for columns in found:
                 names += columns.names
                 sources += [random] * len(columns.names)
@@ -170,17 +160,19 @@ class CellDesign:
         limit_dimensions(len(names))
         loadings = Loadings(tuple(names), tuple(sources), sparse.hstack(blocks).toarray())
         constant = self.columns(()).matrix.toarray()
-        gaps = (
-            name
-            for name in [*self._partial, *(r.by[1] for r, _ in dimensions if r.by[1:])]
-            if self.predictors[name].has_nulls()
-        )
-        if (gap := next(gaps, None)) and len(idle := np.flatnonzero(constant[:, 0] * ~loadings.matrix.any(1))):
-            item = self.predictors["item"][int(idle[0]) // (1 + self.n_covariates)]
-            raise DesignError(f"Item '{item}' has no value for '{gap}', so it loads on no dimension. Give it one.")
+        idle = np.flatnonzero(constant[:, 0] * ~loadings.matrix.any(1))
+        for name in [*sorted(self._partial), *(random.by[1] for random, _ in dimensions if random.by[1:])]:
+            if len(idle) and self.predictors[name].has_nulls():
+                item = self.predictors["item"][int(idle[0]) // (1 + self.n_covariates)]
+                raise DesignError(f"Item '{item}' has no value for '{name}', so it loads on no dimension. Give it one.")
         if names and (not needs_constant or loadings.direction(constant[:, 0]) is not None):
             return loadings
         return Loadings((*names, INTERCEPT), (*sources, None), np.hstack([loadings.matrix, constant]))
+
+    def _testlets(self, name: str) -> Columns:
+        units = Units.of(self.predictors.drop_nulls(name), [name])
+        names = tuple(f"{name}[{label}]" for label in units.labels)
+        return Columns(names, self.on_slots(indicators(units.index(self.predictors))))
 
     def _continuous(self, parts: Parts) -> Parts:
         return tuple(part for part in parts if self.is_continuous(part[0]))
@@ -189,6 +181,10 @@ class CellDesign:
 def limit_dimensions(count: int, unit: str = "person", limit: int = MAX_DIMENSIONS) -> None:
     if count > limit:
         raise DesignError(f"The model has {count} effects for each {unit}, and the limit is {limit}. Use fewer.")
+
+
+def factors_of(terms: Sequence[Term]) -> list[Factor]:
+    return list(dict.fromkeys(factor for term in terms for factor in term.factors))
 
 
 def coded(terms: Sequence[Term], encoding: Encoding) -> tuple[CodedTerm, ...]:

@@ -12,7 +12,7 @@ from eirm_core.formula.encoding import Columns
 from eirm_core.formula.terms import Formula, RandomTerm, Term
 from eirm_core.model import register as sides
 from eirm_core.model.anchors import Anchors
-from eirm_core.model.cell_design import MAX_DIMENSIONS, coded, joined, limit_dimensions
+from eirm_core.model.cell_design import MAX_DIMENSIONS, coded, factors_of, joined, limit_dimensions
 from eirm_core.model.design import Design
 from eirm_core.model.grouping import Units
 from eirm_core.model.placement import DIMENSION
@@ -146,7 +146,7 @@ class CellParameters:
 
     def _columns(self, terms: tuple[Term, ...], rows: _Rows) -> Iterator[tuple[Term, Columns]]:
         encoding = self.design.encoding
-        for factor in {factor for term in terms for factor in term.factors}:
+        for factor in factors_of(terms):
             self.on_items.learn(factor, rows.frame if DIMENSION in factor.variables else None)
         for term in coded(terms, encoding):
             names, matrix = encoding.columns(term.parts, rows.frame)

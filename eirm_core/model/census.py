@@ -72,53 +72,46 @@ class Census:
 
 def take_census(cells: Cells, loadings: np.ndarray, n_regressors: int, n_strata: int, arrays: Arrays) -> Census:
     """loadings : (n_cells, x, d) at arbitrary parameters."""
-    shard = Shard(**arrays)
-    cell, x, gather, scatter = _rows(shard, cells)
-    n, n_dimensions = len(shard), loadings.shape[2]
+    shard, d = Shard(**arrays), loadings.shape[2]
+    outcome, x, gather, scatter = _rows(shard, cells)
+    cell = cells.of_outcome[outcome]
+    score, n_steps = outcome - cells.first_outcome[cell], np.diff(cells.first_outcome)[cell] - 1
     load = np.einsum("rx,rxd->rd", x, loadings[cell])
-    square = (load[:, :, None] * load[:, None]).reshape(len(load), n_dimensions**2)
-    n_steps = np.diff(cells.first_outcome)[cell, None] - 1
-    by_person = gather(np.hstack([square, square * n_steps, load != 0]))
-    products, stepped, lengths = np.split(by_person, [n_dimensions**2, 2 * n_dimensions**2], 1)
-    weights = shard.weight * shard.unit_weight
+    square = (load[:, :, None] * load[:, None]).reshape(len(load), d * d)
+    by_person = gather(np.column_stack([score, n_steps - score, square, square * n_steps[:, None], load != 0]))
+    points, products, stepped, lengths = np.split(by_person, np.cumsum([2, d * d, d * d]), 1)
+
+    weights, standing = shard.weight * shard.unit_weight, np.log((points[:, 0] + 0.5) / (points[:, 1] + 0.5))
     regressors, by_stratum = shard.regressors[:, :n_regressors], summing(shard.stratum, n_strata)
-    u_by_row = scatter(np.hstack([regressors, shard.stratum[:, None] == np.arange(n_strata)]))
-    by_cell = summing(cell, len(cells))
-    in_stratum = u_by_row[:, n_regressors:]
-    pairs, points = _pair_products(shard.stratum, products, square, in_stratum), _points(shard, cells)
-    standing = np.log((points[:, 0] + 0.5) / (points[:, 1] + 0.5))
-    counts = shard.scatter(np.column_stack([np.ones(n), weights, standing, standing**2]), cells.n_outcomes)
-    cross = np.stack([[by_cell @ (u_by_row * (x_c * l_d)[:, None]) for l_d in load.T] for x_c in x.T])
+    members = shard.stratum[:, None] == np.arange(n_strata)
+    by_row = scatter(np.column_stack([weights, standing, standing**2, regressors, members]))
+    u, in_stratum = by_row[:, 3:], by_row[:, 3 + n_regressors :]
+    n, by_cell, by_outcome = in_stratum.sum(1), summing(cell, len(cells)), summing(outcome, cells.n_outcomes)
+    cross = np.stack([[by_cell @ (u * (x_c * l_d)[:, None]) for l_d in load.T] for x_c in x.T])
     return Census(
-        counts=counts[:, 0],
-        weighted_counts=counts[:, 1],
-        standing=counts[:, 2:],
+        counts=by_outcome @ n,
+        weighted_counts=by_outcome @ by_row[:, 0],
+        standing=by_outcome @ by_row[:, 1:3],
         n_persons=np.bincount(shard.stratum[weights > 0], minlength=n_strata),
-        weights=np.bincount(shard.stratum, weights, n_strata),
+        weights=by_stratum @ weights,
         squared_weights=float(weights @ weights),
         points=by_stratum @ (points * (weights > 0)[:, None]),
         n_clusters=int((np.bincount(shard.cluster, weights) > 0).sum()),
         longest=lengths.max(0),
         reach=np.append(np.maximum(regressors.max(0), -regressors.min(0)), np.ones(n_strata)),
-        loading_products=(in_stratum.T @ square).reshape(n_strata, n_dimensions, n_dimensions),
-        pair_products=pairs.reshape(n_strata, *[n_dimensions] * 4),
-        cell_gram=np.stack([by_cell @ (x * (x_c * in_stratum.sum(1))[:, None]) for x_c in x.T], 1),
+        loading_products=(in_stratum.T @ square).reshape(n_strata, d, d),
+        pair_products=_pair_products(shard.stratum, products, square, in_stratum).reshape(n_strata, d, d, d, d),
+        cell_gram=np.stack([by_cell @ (x * (x_c * n)[:, None]) for x_c in x.T], 1),
         cross_gram=cross.transpose(2, 0, 3, 1),
-        person_gram=_person_gram(regressors, by_stratum, stepped.reshape(n, n_dimensions, n_dimensions)),
+        person_gram=_person_gram(regressors, by_stratum, stepped.reshape(len(shard), d, d)),
     )
-
-
-def _points(shard: Shard, cells: Cells) -> np.ndarray:
-    """(n_persons, 2) won and lost."""
-    score = np.arange(cells.n_outcomes) - cells.first_outcome[cells.of_outcome]
-    return shard.gather(np.column_stack([score, np.diff(cells.first_outcome)[cells.of_outcome] - 1.0 - score]))
 
 
 def _pair_products(stratum: np.ndarray, by_person: np.ndarray, by_row: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """All pairs of a person's responses, less each paired with itself. `counts` is (n_rows, n_strata)."""
     pairs = np.zeros((counts.shape[1], by_row.shape[1], by_row.shape[1]))
     for number in np.flatnonzero(counts.any(0)):
-        own = by_person[stratum == number]
+        own = by_person[stratum == number] if len(pairs) > 1 else by_person
         every = own.T @ own
         distinct = every - (by_row.T * counts[:, number]) @ by_row
         pairs[number] = np.where(np.abs(distinct) > 1e-11 * np.abs(every), distinct, 0)  # the rest is rounding
@@ -140,14 +133,10 @@ Transfer = Callable[[np.ndarray], np.ndarray]
 
 
 def _rows(shard: Shard, cells: Cells) -> tuple[np.ndarray, np.ndarray, Transfer, Transfer]:
-    """Rows are outcomes or, with covariates, responses: their cells, their x, and the sums to and from persons."""
+    """Rows are outcomes or, with covariates, responses: their outcomes, their x, and the sums to and from persons."""
     if not shard.covariates.shape[1]:
-        return (
-            cells.of_outcome,
-            np.ones((cells.n_outcomes, 1)),
-            shard.gather,
-            partial(shard.scatter, n_outcomes=cells.n_outcomes),
-        )
+        n = cells.n_outcomes
+        return np.arange(n), np.ones((n, 1)), shard.gather, partial(shard.scatter, n_outcomes=n)
     person, outcome = shard.unpacked()
     x = np.column_stack([np.ones(len(person)), shard.covariates])
-    return cells.of_outcome[outcome], x, summing(person, len(shard)).dot, lambda by_person: by_person[person]
+    return outcome, x, summing(person, len(shard)).dot, lambda by_person: by_person[person]

@@ -42,8 +42,9 @@ class Covariance:
         return rows
 
     def factor(self, x: np.ndarray) -> np.ndarray:
-        factor = np.where(self.index == NONE, self.fixed, np.append(x, 0)[self.index])
-        for row in self.unit_rows(np.arange(factor.size).reshape(factor.shape)):
+        factor, free = self.fixed.copy(), self.index != NONE
+        factor[free] = x[self.index[free]]
+        for row in self.unit_rows(np.arange(factor.size).reshape(factor.shape)) if self.unit.any() else ():
             factor.flat[row.entries] = row.derivative(x)
         return factor
 

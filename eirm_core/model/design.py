@@ -14,7 +14,7 @@ from eirm_core.errors import DesignError, FormulaError, listed
 from eirm_core.formula.encoding import CodedTerm, Encoding
 from eirm_core.formula.terms import RandomTerm, Term
 from eirm_core.model import grouping
-from eirm_core.model.cell_design import CellDesign, Loadings, Parts, coded, joined, limit_dimensions
+from eirm_core.model.cell_design import CellDesign, Loadings, Parts, coded, factors_of, joined, limit_dimensions
 from eirm_core.model.grouping import Key, Units
 from eirm_core.model.item_models import ItemModels
 from eirm_core.model.person_design import Grouping, PersonDesign, Strata, TraitTerm, dense
@@ -46,8 +46,8 @@ class Design:
         fixed = [*self._code_fixed(), *self._code(placement.fixed[len(placement.formula.fixed) :])]
         self.on_cells = [(random, self._code(random.terms)) for random in placement.on_cells]
         by_person = [(random, self._code(random.terms)) for random in dimensions]
-        in_trait = [term for term in fixed if placement.in_trait(term.term) or self._may_join_trait(term)]
-        self.logit = [term for term in fixed if term not in in_trait]
+        in_trait = [term for term in fixed if self._joins_trait(term)]
+        self.logit = [term for term in fixed if not self._joins_trait(term)]
         random_terms = [term for _, terms in (*self.on_cells, *by_person) for term in terms]
         self.on_items.register([*self.logit, *random_terms, *(self._split(term)[1] for term in in_trait)])
         needs_constant = any(
@@ -55,6 +55,7 @@ class Design:
             for term in (*in_trait, *(term for random in placement.groupings for term in self._code(random.terms)))
         )
         self.loadings = self._exploratory(self._with_weights(self.on_items.loadings(by_person, needs_constant)))
+        self._directions: dict[Parts, tuple[tuple[str, ...], list[np.ndarray | None]]] = {}
         self.trait = [self._trait_term(term) for term in in_trait]
         self.persons = self._person_design(dataset, strata)
 
@@ -90,7 +91,7 @@ class Design:
         return dataset.persons(sorted({dataset.id, *names})) if names else pl.DataFrame()
 
     def _code(self, terms: Sequence[Term]) -> tuple[CodedTerm, ...]:
-        for factor in {factor for term in terms for factor in term.factors}:
+        for factor in factors_of(terms):
             if self.placement.on_persons(factor) and factor.variables:
                 self.encoding.learn(factor, self.persons_frame, self.placement.id)
             else:
@@ -142,8 +143,10 @@ class Design:
         own = tuple(part for part in term.parts if self.placement.on_persons(part[0]))
         return own, replace(term, parts=tuple(part for part in term.parts if part not in own))
 
-    def _may_join_trait(self, term: CodedTerm) -> bool:
+    def _joins_trait(self, term: CodedTerm) -> bool:
         """With slopes of 1, `ses:domain` is the same on either side; in theta it keeps the model on the grid."""
+        if self.placement.in_trait(term.term):
+            return True
         own, rest = self._split(term)
         factors = {factor for factor, _ in rest.parts}
         domains = [set(random.terms[0].factors) for random in self.placement.dimensions if len(random.terms) == 1]
@@ -180,10 +183,16 @@ class Design:
         names = tuple(f"F{number + 1}" for number in range(count))
         return Loadings(names, loadings.sources * count, np.repeat(loadings.matrix, count, 1))
 
+    def _directions_of(self, parts: Parts) -> tuple[tuple[str, ...], list[np.ndarray | None]]:
+        """The item side of a term, which a thousand predictors may share, and how each column of it moves theta."""
+        if parts not in self._directions:
+            names, matrix = self.on_items.columns(parts)
+            self._directions[parts] = names, [self.loadings.direction(column) for column in matrix.toarray().T]
+        return self._directions[parts]
+
     def _trait_term(self, term: CodedTerm) -> TraitTerm:
         own, rest = self._split(term)
-        names, matrix = self.on_items.columns(rest.parts)
-        directions = [self.loadings.direction(column) for column in matrix.toarray().T]
+        names, directions = self._directions_of(rest.parts)
         if any(direction is None for direction in directions):
             raise FormulaError(
                 f"The term {term.term.label} cannot be added to theta: its item side is none of the effects that vary "

@@ -14,6 +14,7 @@ from eirm_core.model.design import Design
 from eirm_core.model.linear_algebra import correlation_form, sparse_cholesky
 from eirm_core.model.parameters import Entries, ParameterMap, assembled
 from eirm_core.model.placement import STEP
+from eirm_core.model.specification import Specification
 
 SHARE_STEPS = ("rsm", "bundle", "2pl bundle")
 COLLINEAR = 1e-11  # the share of a column's length that the others leave unexplained
@@ -74,6 +75,14 @@ def _refuse_guessed_scales(design: Design, shared: np.ndarray) -> None:
             f"{listed(short['item'].cast(pl.String).to_list())} less. Give each item's `max_score` in the item table, "
             "and declare any code for a missing response."
         )
+
+
+def refuse_too_few_items(names: list[str], set_aside: dict[str, str], spec: Specification) -> None:
+    if len(set_aside) == len(names):
+        first = names[0]
+        raise DesignError(f"No item can be estimated; in '{first}', for one: {set_aside[first]}. Check the scoring.")
+    if len(set_aside) == len(names) - 1 and not spec.formula:
+        raise DesignError("One item alone tells nothing of the persons. Calibrate at least two that vary.")
 
 
 def refuse_thin(design: Design, census: Census) -> None:

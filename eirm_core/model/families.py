@@ -153,6 +153,12 @@ class _Softmax(Family):
     def sums(self) -> np.ndarray:
         """(n_categories, n_steps): which predictors add up to each category's logit."""
 
+    def categories(self, eta: np.ndarray, curvature: bool = False) -> LogProbability:
+        """The scores share one softmax and one curvature."""
+        scores = _leading(np.arange(self.n_categories), eta.ndim)
+        value, gradient, bend = self.log_probability(eta[:, None], scores, curvature)
+        return LogProbability(value, gradient, None if bend is None else np.repeat(bend, self.n_categories, 2))
+
     def log_probability(self, eta: np.ndarray, score: np.ndarray, curvature: bool = False) -> LogProbability:
         sums = self.sums
         logits = np.tensordot(sums, eta, 1)

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 from eirm_core.model.linear_algebra import correlation_form, independent
 
@@ -54,7 +53,7 @@ def identify(products: np.ndarray, blocks: list[tuple[np.ndarray, bool, bool]], 
     findings = []
     for dims, _, _ in blocks:
         # Effects that no chain of covariances joins stay uncorrelated; within a chain, a zero might be infeasible.
-        component = connected_components(informed[np.ix_(dims, dims)], directed=False)[1]
         own = np.ix_(dims, dims)
-        findings.append(Finding(component[:, None] == component, held[own], (held | undetermined)[own]))
+        linked = np.linalg.matrix_power(informed[own] | np.eye(len(dims), dtype=bool), len(dims))
+        findings.append(Finding(linked, held[own], (held | undetermined)[own]))
     return findings

@@ -18,7 +18,7 @@ from eirm_core.model.centring import Centring
 from eirm_core.model.covariance import NONE, Covariance
 from eirm_core.model.derived import as_modelled
 from eirm_core.model.design import Design
-from eirm_core.model.estimability import items_to_set_aside, refuse_collinear, refuse_thin
+from eirm_core.model.estimability import items_to_set_aside, refuse_collinear, refuse_thin, refuse_too_few_items
 from eirm_core.model.parameters import ParameterMap, Values
 from eirm_core.model.population_parameters import PopulationParameters
 from eirm_core.model.register import Register
@@ -106,17 +106,12 @@ def build_model(dataset: Dataset, spec: Specification, anchor_table: pl.DataFram
     set_aside: dict[str, str] = {}
     n_sweeps = 0
     while True:
-        if len(set_aside) == len(names):
-            raise DesignError(
-                f"No item can be estimated; in '{names[0]}', for one: {set_aside[names[0]]}. Check the scoring."
-            )
-        if len(set_aside) == len(names) - 1 and not spec.formula:
-            raise DesignError("One item alone tells nothing of the persons. Calibrate at least two that vary.")
+        refuse_too_few_items(names.to_list(), set_aside, spec)
         design = Design(dataset, spec, ~names.is_in(list(set_aside)).to_numpy(), engine)
         register = Register(value_positions(design))
         effects = CellParameters(design, register, anchors).effects
         scale, shards = Scale.of(register.finished()), sources(dataset, design)
-        census = _census(design, scale.generic, shards, engine)
+        census = census_of(design, scale.generic, shards, engine)
         n_sweeps += 1 + bool(design.on_items.survey.sample.width)
         if not (found := items_to_set_aside(design, census, anchors)):
             break
@@ -151,7 +146,7 @@ def with_copied_items(model: Model, dataset: Dataset, original: np.ndarray, engi
         ),
     )
     shards = sources(dataset, design)
-    census = _census(design, parameters.values(model.start), shards, engine)
+    census = census_of(design, parameters.values(model.start), shards, engine)
     return replace(model, design=design, sources=shards, census=census, parameters=parameters)
 
 
@@ -162,7 +157,7 @@ def value_positions(design: Design) -> Values:
     return Values.positions(*sizes, n_regressors, len(persons.strata), design.spec.classes or 0)
 
 
-def _census(design: Design, generic: Values, shards: tuple[ShardSource, ...], engine: Engine) -> Census:
+def census_of(design: Design, generic: Values, shards: tuple[ShardSource, ...], engine: Engine) -> Census:
     cells = design.on_items.cells
     loadings = generic.coefficients[cells.first_predictor[:-1], :, 1:]
     task = partial(take_census, cells, loadings, len(design.persons.centre), len(design.persons.strata))

@@ -40,8 +40,8 @@ class Placement:
     identifiers: dict[str, bool]
 
     def in_trait(self, term: Term) -> bool:
-        of_persons = bool(term.variables) and term.variables <= self.person_variables - self.latent
-        return term.in_trait or of_persons
+        names = term.variables
+        return term.in_trait or (bool(names) and names <= self.person_variables and not names & self.latent)
 
     def on_persons(self, factor: Factor) -> bool:
         return factor.variables <= self.person_variables

@@ -9,7 +9,7 @@ from scipy import sparse
 from eirm_core.errors import DesignError, listed
 from eirm_core.formula.parse import parse
 from eirm_core.model import register as sides
-from eirm_core.model.cell_design import coded
+from eirm_core.model.cell_design import coded, factors_of
 from eirm_core.model.derived import members_of, pattern_bits
 from eirm_core.model.design import Design
 from eirm_core.model.placement import ITEM
@@ -115,7 +115,7 @@ def _dependence(
     design: Design, register: Register, places: np.ndarray, frame: pl.DataFrame, n_pairs: np.ndarray
 ) -> None:
     terms = parse(design.spec.dependence or "").fixed
-    for factor in {factor for term in terms for factor in term.factors}:
+    for factor in factors_of(terms):
         design.encoding.learn(factor, frame, "item")
     for term in coded(terms, design.encoding):
         names, matrix = design.encoding.columns(term.parts, frame, "item")

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eirm_core.model import register as sides
-from eirm_core.model.linear_algebra import correlation_form as correlation_form
-from eirm_core.model.linear_algebra import independent as independent
-from eirm_core.model.linear_algebra import least_squares as least_squares
+from eirm_core.model.linear_algebra import independent, least_squares
 from eirm_core.model.parameters import ParameterMap, Values
 
 

@@ -1,7 +1,9 @@
 """What the user asks for, before any data are seen."""
 
+import math
+from collections.abc import Collection
 from dataclasses import MISSING, dataclass, field, fields, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal, get_args
 
 from eirm_core.data.arguments import require_text
@@ -77,6 +79,19 @@ class Specification:
     variance_prior: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
+        self._check_words()
+        self._check_numbers()
+        self._check_combinations()
+
+    @property
+    def estimator(self) -> Method:
+        return METHODS[self.method]
+
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.weight or self.school_weight)
+
+    def _check_words(self) -> None:
         for name in ("weight", "school_weight", "group", "bundles"):
             require_text(name, getattr(self, name))
         for name in ("formula", "slopes", "guessing", "dependence"):
@@ -87,42 +102,38 @@ class Specification:
         for name, hint in (choices | {"method": MethodName, "correlation": CorrelationName}).items():
             if (value := getattr(self, name)) not in get_args(hint):
                 raise DesignError(f"There is no {name} '{value}'. Choose from {', '.join(get_args(hint))}.")
+
+    def _check_numbers(self) -> None:
         for name in ("factors", "nodes", "max_passes", "starts", "chains", "draws", "warmup"):
             if (value := getattr(self, name)) is not None and (not isinstance(value, Integral) or value < 1):
                 raise DesignError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
         if self.classes is not None and not (isinstance(self.classes, Integral) and 2 <= self.classes <= 50):
             raise DesignError(f"`classes` must be a whole number from 2 to 50, not {self.classes!r}.")
+        if not _is_pair(self.guessing_prior) or min(self.guessing_prior) < 1:
+            raise DesignError("`guessing_prior` takes the two shapes of a Beta density, each at least 1.")
+        if self.slope_prior and not (_is_pair(self.slope_prior) and self.slope_prior[1] > 0):
+            raise DesignError("`slope_prior` takes the mean and the positive standard deviation of a normal density.")
+        if self.variance_prior and not (_is_pair(self.variance_prior) and min(self.variance_prior) > 0):
+            raise DesignError("`variance_prior` takes the degrees of freedom and the sum of squares, both positive.")
+        if (self.classes or self.method == "gibbs") and not (isinstance(self.seed, Integral) and self.seed >= 0):
+            raise DesignError(f"Give a `seed` that is a whole number from 0, not {self.seed!r}.")
+        for term, value in self.start.items():
+            if not _is_number(value):
+                raise DesignError(f"`start` must give a number for '{term}', not {value!r}.")
+
+    def _check_combinations(self) -> None:
         if not (self.adaptive or self.nodes):
             raise DesignError("A fixed Gauss-Hermite rule needs its number of `nodes`.")
         if sum(map(bool, (self.mirid, self.bundles, self.decay))) > 1:
             raise DesignError("Choose one of `mirid`, `bundles` and `decay`.")
         if self.dependence and not self.bundles:
             raise DesignError("`dependence` is a formula for bundles. Name their column with `bundles`.")
-        if len(self.guessing_prior) != 2 or not min(self.guessing_prior) >= 1:
-            raise DesignError(
-                "`guessing_prior` takes the two shapes of a Beta density, each at least 1; (1, 1) is flat."
-            )
-        if self.slope_prior and (len(self.slope_prior) != 2 or not self.slope_prior[1] > 0):
-            raise DesignError("`slope_prior` takes the mean and the positive standard deviation of a normal density.")
-        self._suit_the_method()
-
-    @property
-    def estimator(self) -> Method:
-        return METHODS[self.method]
-
-    @property
-    def is_weighted(self) -> bool:
-        return bool(self.weight or self.school_weight)
-
-    def _suit_the_method(self) -> None:
         for setting in fields(Specification):
             usual = setting.default if setting.default_factory is MISSING else setting.default_factory()
             if getattr(self, setting.name) != usual:
                 self.estimator.require(setting.name)
-        if self.variance_prior and (len(self.variance_prior) != 2 or not min(self.variance_prior) > 0):
-            raise DesignError("`variance_prior` takes the degrees of freedom and the sum of squares, both positive.")
-        if self.method == "gibbs" and not (self.draws >= 10 and isinstance(self.seed, Integral) and self.seed >= 0):
-            raise DesignError("Gibbs sampling needs at least 10 `draws`, and a `seed` that is a whole number from 0.")
+        if self.method == "gibbs" and self.draws < 10:
+            raise DesignError("Gibbs sampling needs at least 10 `draws`.")
 
     def person_column(self, data: Any, layout: Layout) -> str:
         """The layout's own choice, or `id` if the data have it, or else the formula's only grouping besides items."""
@@ -147,3 +158,11 @@ class Specification:
         layout = replace(base, id=id, cluster=base.cluster or self.cluster, weights=tuple(weights))
         layout = replace(layout, columns=tuple(dict.fromkeys([*base.columns, *named])))
         return replace(layout, response=response, repeats=True) if response else layout
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
+
+
+def _is_pair(value: object) -> bool:
+    return isinstance(value, Collection) and len(value) == 2 and all(map(_is_number, value))

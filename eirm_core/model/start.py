@@ -10,9 +10,10 @@ from eirm_core.model.census import Census
 from eirm_core.model.design import Design
 from eirm_core.model.families import Baseline
 from eirm_core.model.linear_algebra import least_squares
-from eirm_core.model.parameters import ParameterMap
+from eirm_core.model.parameters import ParameterMap, Values
 
 GUESS = np.log(0.2 / 0.8)
+LONG_TEST = 20  # responses, from which a total score is a fair guide to the slopes
 
 
 def _discriminations(cells: Cells, census: Census) -> np.ndarray:
@@ -31,20 +32,28 @@ def _discriminations(cells: Cells, census: Census) -> np.ndarray:
 
 def starting_values(design: Design, parameters: ParameterMap, census: Census, x: np.ndarray) -> np.ndarray:
     """Fill in the cells' parameters of `x`: those that come nearest to the observed odds and to slopes of 1."""
-    values = parameters.values(x)
-    wanted, weights = np.zeros(values.coefficients.shape), np.zeros(values.coefficients.shape)
-    wanted[..., 1:] = design.loadings.matrix.reshape(wanted[..., 1:].shape)
-    if design.spec.factors:  # equal loadings would be a saddle point
-        wanted[..., 2:] *= np.random.default_rng(0).normal(0, 0.3, wanted[..., 2:].shape)
-    if (
-        design.models.free_slope.all()
-        and values.n_dimensions == 1
-        and not design.placement.slopes
-        and census.longest[0] >= 20
-    ):
-        wanted[..., 1:] *= _discriminations(design.on_items.cells, census)[
-            design.on_items.cells.of_predictor, None, None
-        ]
+    values, side = parameters.values(x), np.array(parameters.sides)
+    wanted, weights = _coefficients(design, census, values)
+    own = np.flatnonzero(~np.isin(side, (sides.VARIANCE, sides.PERSON, sides.MIXING)) & (x == 0))
+    matrix = sparse.diags_array(weights.ravel()) @ parameters.jacobian(x)[: wanted.size][:, own]
+    shrinking = sparse.diags_array(4.0 * (side[own] == sides.EFFECT))
+    targets = np.append((weights * (wanted - values.coefficients)).ravel(), np.zeros(len(own)))
+    x = x.copy()
+    x[own] = least_squares(sparse.vstack([matrix, shrinking], format="csr"), targets)
+    for name, value in design.spec.start.items():
+        if name not in parameters.names:
+            hint = did_you_mean(name, parameters.names)
+            raise DesignError(f"`start` names '{name}', which is not a parameter. {hint}")
+        k = parameters.names.index(name)
+        # Zero is always a stationary point of a factor, which the fit would never leave.
+        x[k] = max(abs(value) ** 0.5, x[k] / 20) if name.startswith("var(") else value
+    return x
+
+
+def _coefficients(design: Design, census: Census, values: Values) -> tuple[np.ndarray, np.ndarray]:
+    """What each cell's own responses suggest, and how much that counts."""
+    wanted, weights = np.zeros((2, *values.coefficients.shape))
+    wanted[..., 1:] = _loadings(design, census)
     spread = np.einsum("pd,de,pe->p", wanted[:, 0, 1:], values.covariances.mean(0), wanted[:, 0, 1:])
     for kind in design.on_items.cells.kinds:
         family, counts = kind.family, census.weighted_counts[kind.outcomes].T * census.weight_scale + 0.5
@@ -57,17 +66,15 @@ def starting_values(design: Design, parameters: ParameterMap, census: Census, x:
             scores = np.arange(1, family.n_categories)
             wanted[steps, :, 1:] *= (np.bitwise_count(scores) if design.spec.bundles else scores)[:, None, None]
     weights[..., 1:] /= 100  # where a loading is tied to an intercept, the intercept decides
-    side = np.array(parameters.sides)
-    own = np.flatnonzero(~np.isin(side, (sides.VARIANCE, sides.PERSON, sides.MIXING)) & (x == 0))
-    matrix = sparse.diags_array(weights.ravel()) @ parameters.jacobian(x)[: wanted.size][:, own]
-    shrinking = sparse.diags_array(4.0 * (side[own] == sides.EFFECT))
-    targets = np.append((weights * (wanted - values.coefficients)).ravel(), np.zeros(len(own)))
-    x = x.copy()
-    x[own] = least_squares(sparse.vstack([matrix, shrinking], format="csr"), targets)
-    for name, value in design.spec.start.items():
-        if name not in parameters.names:
-            raise DesignError(
-                f"`start` names '{name}', which is not a parameter. {did_you_mean(name, [*parameters.names])}"
-            )
-        x[parameters.names.index(name)] = abs(value) ** 0.5 if name.startswith("var(") else value
-    return x
+    return wanted, weights
+
+
+def _loadings(design: Design, census: Census) -> np.ndarray:
+    cells, n_dimensions = design.on_items.cells, len(design.loadings.names)
+    loadings = design.loadings.matrix.reshape(cells.n_predictors, -1, n_dimensions).astype(float)
+    if design.spec.factors:  # equal loadings would be a saddle point
+        loadings[..., 1:] *= np.random.default_rng(0).normal(0, 0.3, loadings[..., 1:].shape)
+    own_slopes = design.models.free_slope.all() and not design.placement.slopes
+    if own_slopes and n_dimensions == 1 and census.longest[0] >= LONG_TEST:
+        loadings *= _discriminations(cells, census)[cells.of_predictor, None, None]
+    return loadings

@@ -26,7 +26,7 @@ from eirm_core.results.effects import effect_table
 from eirm_core.results.fit import Fit
 from eirm_core.results.items import ItemTable
 from eirm_core.results.notes import notes_on
-from eirm_core.results.variances import covariance_entries, intraclass_table, variance_table
+from eirm_core.results.variances import CovarianceEntries, intraclass_table, variance_table
 
 
 def assemble(
@@ -88,11 +88,13 @@ def parameter_table(solution: Solution) -> tuple[pl.DataFrame, np.ndarray]:
     """The weights of the terms as they were estimated, then the variances and covariances."""
     parameters, x = solution.model.parameters, solution.x
     own = np.flatnonzero(~np.isin(parameters.sides, (sides.VARIANCE, sides.MIXING, sides.EFFECT)))
-    names, entries = covariance_entries(solution)
+    entries = CovarianceEntries.of(solution)
     logits = np.flatnonzero(np.array(parameters.sides) == sides.MIXING)
     shares = Derived.numerically(lambda x: parameters.values(x).class_shares, x, logits)
-    shown = Derived.stacked([Derived(x, sparse.eye_array(len(x), format="csr"))[own], entries, shares], len(x))
-    rows = [(parameters.names[k], parameters.sides[k]) for k in own] + [(name, sides.VARIANCE) for name in names]
+    shown = Derived.stacked([Derived(x, sparse.eye_array(len(x), format="csr"))[own], entries.values, shares], len(x))
+    rows = [(parameters.names[k], parameters.sides[k]) for k in own] + [
+        (name, sides.VARIANCE) for name in entries.names
+    ]
     rows += [(f"share({CLASS}[{k + 1}])", sides.MIXING) for k in range(len(shares.value))]
     term, side = pl.DataFrame(rows, {"term": pl.String, "side": pl.String}, orient="row")
     table = pl.DataFrame([term, *shown.columns("estimate", "se", solution.covariance), side])

@@ -56,9 +56,16 @@ class Curves:
             np.add.at(observed[:, categories], item, counts.swapaxes(0, 1))
             by_cell = np.einsum("jc,jlcq,lc,c->cq", slopes, kind.family.information(eta), slopes, share[kind.cells])
             np.add.at(information, dimension[item], by_cell)
+        dimensions = np.repeat(self.names, n_points).tolist()
+        test = pl.DataFrame({"dimension": dimensions, "theta": self.theta.ravel(), "information": information.ravel()})
+        return self._table(dimension, expected, observed), test
+
+    def _table(self, dimension: np.ndarray, expected: np.ndarray, observed: np.ndarray) -> pl.DataFrame:
+        """From counts (n_items, most categories, n_points)."""
+        n_points = self.theta.shape[1]
         item, category = np.nonzero(np.arange(expected.shape[1]) <= self.model.design.models.n_steps[:, None])
         n = observed.sum(1)[item]
-        curves = pl.DataFrame(
+        return pl.DataFrame(
             {
                 "item": self.model.design.reader.items["item"].cast(pl.String).gather(np.repeat(item, n_points)),
                 "dimension": pl.Series(self.names.tolist()).gather(np.repeat(dimension[item], n_points)),
@@ -69,10 +76,6 @@ class Curves:
                 "n": n.ravel(),
             },
             nan_to_null=True,
-        )
-        dimensions = np.repeat(self.names, n_points).tolist()
-        return curves, pl.DataFrame(
-            {"dimension": dimensions, "theta": self.theta.ravel(), "information": information.ravel()}
         )
 
     def of_persons(self) -> pl.DataFrame:

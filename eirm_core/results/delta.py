@@ -44,10 +44,18 @@ class Derived:
     def combined(self, weights: sparse.csr_array) -> "Derived":
         return Derived(weights @ self.value, weights @ self.gradient)
 
-    def over(self, other: "Derived") -> "Derived":
-        inverse = 1 / np.where(other.value == 0, np.nan, other.value)
-        scales = (sparse.diags_array(np.nan_to_num(scale)) for scale in (inverse, self.value * inverse**2))
-        return Derived(self.value * inverse, next(scales) @ self.gradient - next(scales) @ other.gradient)
+    def raised(self, power: float | np.ndarray) -> "Derived":
+        with np.errstate(divide="ignore", invalid="ignore"):
+            value, slope = self.value**power, power * self.value ** (power - 1.0)
+        return Derived(np.where(np.isfinite(value), value, np.nan), self._scaled(slope))
+
+    def times(self, other: "Derived") -> "Derived":
+        return Derived(self.value * other.value, self._scaled(other.value) + other._scaled(self.value))
+
+    def _scaled(self, by_row: np.ndarray) -> sparse.csr_array:
+        gradient = self.gradient
+        numbers = gradient.data * np.repeat(np.where(np.isfinite(by_row), by_row, 0), np.diff(gradient.indptr))
+        return sparse.csr_array((numbers, gradient.indices, gradient.indptr), gradient.shape)
 
     def covariance(self, of_parameters: np.ndarray) -> np.ndarray:
         return self.gradient @ (self.gradient @ of_parameters).T

@@ -81,7 +81,7 @@ class ItemTable:
     def _one_dimension(self) -> dict[str, Derived]:
         own = 1 + self._loads().argmax(1)[self.design.on_items.item_of_predictor]
         slopes, intercepts = self._by_step(self.places[np.arange(len(own)), own]), self._by_step(self.places[:, 0])
-        steps = [Derived(-d.value, -d.gradient).over(a) for d, a in zip(intercepts, slopes, strict=True)]
+        steps = [Derived(-d.value, -d.gradient).times(a.raised(-1)) for d, a in zip(intercepts, slopes, strict=True)]
         mean = sparse.hstack(
             [sparse.diags_array((k < self.n_steps) / self.n_steps) for k in range(len(steps))], format="csr"
         )

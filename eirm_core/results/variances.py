@@ -1,5 +1,6 @@
 """Variances, correlations and intraclass correlations, from the factors that were estimated."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,25 +12,46 @@ from eirm_core.model.covariance import NONE, Covariance
 from eirm_core.results.delta import Derived
 
 
-def covariance_entries(solution: Solution) -> tuple[list[str], Derived]:
-    """Those that the model estimates or holds, each once. What the design cannot identify is NaN."""
-    names, parts = [], []
-    for block in solution.model.covariances:
-        rows, columns = _entries(block)
-        names += [block.name(row, column) for row, column in zip(rows, columns, strict=True)]
-        parts.append(Derived.numerically(partial(_covariances, block, rows, columns), solution.x, block.parameters))
-    return names, Derived.stacked(parts, len(solution.x))
+@dataclass(frozen=True)
+class CovarianceEntries:
+    """Those that the model estimates or holds, each once. What the design cannot identify is NaN.
+
+    standardised_names : of the same entries as standard deviations and correlations
+    variances          : (n, 2) the entries that hold the variances of each one's row and column
+    """
+
+    names: list[str]
+    standardised_names: list[str]
+    values: Derived
+    variances: np.ndarray
+
+    @classmethod
+    def of(cls, solution: Solution) -> "CovarianceEntries":
+        names: list[str] = []
+        standardised, parts, variances = [], [], []
+        for block in solution.model.covariances:
+            rows, columns = _entries(block)
+            places = list(zip(rows, columns, strict=True))
+            variances += [(len(names) + row, len(names) + column) for row, column in places]
+            names += [block.name(*place) for place in places]
+            standardised += [block.name(*place, "sd", "cor") for place in places]
+            parts.append(Derived.numerically(partial(_covariances, block, rows, columns), solution.x, block.parameters))
+        return cls(
+            names, standardised, Derived.stacked(parts, len(solution.x)), np.array(variances, int).reshape(-1, 2)
+        )
+
+    def standardised(self) -> Derived:
+        first, second = self.variances.T
+        on_diagonal = first == second
+        power = np.where(on_diagonal, 0.0, -0.5)
+        own = self.values.raised(np.where(on_diagonal, 0.5, 1.0))
+        return own.times(self.values[first].raised(power)).times(self.values[second].raised(power))
 
 
 def variance_table(solution: Solution, extra: list[tuple[list[str], Derived]]) -> pl.DataFrame:
     """Each entry as a variance or covariance, and as a standard deviation or correlation."""
-    parts = [covariance_entries(solution)]
-    for block in solution.model.covariances:
-        rows, columns = _entries(block)
-        names = [block.name(row, column, "sd", "cor") for row, column in zip(rows, columns, strict=True)]
-        parts.append(
-            (names, Derived.numerically(partial(_standardised, block, rows, columns), solution.x, block.parameters))
-        )
+    entries = CovarianceEntries.of(solution)
+    parts = [(entries.names, entries.values), (entries.standardised_names, entries.standardised())]
     return _table(solution, "term", [*parts, *extra])
 
 
@@ -70,12 +92,6 @@ def _entries(block: Covariance) -> tuple[np.ndarray, np.ndarray]:
 
 def _covariances(block: Covariance, rows: np.ndarray, columns: np.ndarray, x: np.ndarray) -> np.ndarray:
     return np.where(block.undetermined, np.nan, block.matrix(x))[rows, columns]
-
-
-def _standardised(block: Covariance, rows: np.ndarray, columns: np.ndarray, x: np.ndarray) -> np.ndarray:
-    sd = np.sqrt(np.diag(block.matrix(x)))
-    divisor = np.where(rows == columns, np.maximum(sd[rows], 1e-300), sd[rows] * sd[columns])
-    return _covariances(block, rows, columns, x) / np.where(divisor > 0, divisor, np.nan)
 
 
 def _shares(members: list[tuple[Covariance, int]], levels: list[str], x: np.ndarray) -> np.ndarray:

@@ -73,6 +73,12 @@ CASES = [
     (WIDE, {"factors": 2, "formula": BASE + " + x"}, "axes are arbitrary"),
     (WIDE, {"model": "4pl"}, "There is no model '4pl'"),
     (WIDE, {"guessing": "~ 1"}, "no item follows the 3pl"),
+    (WIDE, {"guessing_prior": 5}, "the two shapes"),
+    (WIDE, {"slope_prior": ("a", "b")}, "the mean and the positive"),
+    (WIDE, {"classes": 2, "seed": -1}, "`seed` that is a whole number"),
+    (WIDE, {"start": {"item[q01]": "easy"}}, "must give a number for 'item[q01]'"),
+    (RATED, {"model": "grm", "start": {"item[q01]:step[2]": 5}}, "impossible at the starting values"),
+    (WIDE, {"formula": BASE + " + (factor(school) | kind)"}, "40 effects for each kind, and the limit is 24"),
     (WIDE, {"nodes": 0}, "at least 1"),
     (WIDE, {"factors": 40}, "the limit is 24"),
     (WIDE, {"formula": BASE + " + (0 + factor(id) || school)"}, "400 effects for each school, and the limit is 24"),
@@ -156,6 +162,11 @@ def test_copied_items_run_away_unless_slopes_have_a_prior():
     assert not fitted.converged
     assert "slope:item[q0" in fitted.notes[0]
     assert fit(data, ITEMS, model="2pl", slope_prior=(1, 2)).converged
+
+
+@pytest.mark.parametrize("variance", [0, 10_000])
+def test_a_variance_returns_from_a_far_start(variance):
+    assert fit(WIDE, ITEMS, start={"var(id)": variance}).deviance == pytest.approx(fit(WIDE, ITEMS).deviance, abs=0.01)
 
 
 def test_running_out_of_passes_is_not_convergence():

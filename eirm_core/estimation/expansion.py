@@ -16,7 +16,7 @@ from eirm_core.estimation.coupling import SplitNormal
 from eirm_core.estimation.integral import Posterior, ScoreTerms
 from eirm_core.estimation.projection import Projection, ScoreTable, Weighted
 from eirm_core.estimation.terms import Dense
-from eirm_core.kernels import information as kernels
+from eirm_core.kernels import polynomials as kernels
 from eirm_core.model.shard import Shard
 
 SMALLEST_BATCH, LARGEST_BATCH = 200, 3056  # no power of two, whose rows would compete for the same cache sets
@@ -43,7 +43,7 @@ def expand(
         n = batch.stop - batch.start
         recurrences, weighted = np.empty((len(grid), 2, degree + 1, n)), []
         for marginal, nodes, recurrence in zip(marginals[:, batch], grid, recurrences, strict=True):
-            occupied = np.flatnonzero(marginal.sum(0) > 1e-11)
+            occupied = np.flatnonzero(np.ones(n) @ marginal > 1e-10)
             window = slice(occupied[0], occupied[-1] + 1)
             weighted.append((window, np.empty((degree + 1, len(nodes[window]), n), np.float32)))
             kernels.orthonormal(marginal, window.start, nodes[window], weighted[-1][1], recurrence)

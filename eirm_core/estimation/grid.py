@@ -187,7 +187,7 @@ class GridPersons:
         if len(self._gathered) == 1:
             if self._unweighted and self._unweighted[0] is prior_mean:  # as for a mixture, or after the score terms
                 _, marginals, log_likelihood, moments = self._unweighted
-                if weights is not self._ones:
+                if (weights != 1).any():
                     marginals *= weights[:, None]
             else:
                 marginals, log_likelihood, moments = self.factors(prior_mean, weights)

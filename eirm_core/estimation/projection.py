@@ -1,6 +1,6 @@
 """The cells' scores on a batch's polynomials, in the shape that costs least for what its persons answered."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from eirm_core.kernels import information as kernels
 from eirm_core.model.cells import Cells
 from eirm_core.model.shard import Shard, entries_of, summing
 
+MAX_FORMS = 50
 SPARSE_FROM = 5  # cells in a batch for each response of a person
 
 Weighted = list[tuple[slice, np.ndarray]]
@@ -31,6 +32,13 @@ class ScoreTable:
     score: np.ndarray
     extra: np.ndarray | None
     steepest_slope: float
+    forms: dict[float, tuple[Form, np.ndarray]] = field(default_factory=dict)  # the shards of a pass share them
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """(n_outcomes, 2): a random number for the cell, small enough for exact sums, and 1."""
+        keys = np.random.default_rng(0).integers(1 << 36, size=len(self.cells))
+        return np.column_stack([keys, np.ones(len(keys))])[self.cells.of_outcome]
 
 
 class Projection:
@@ -79,8 +87,7 @@ class Projection:
     @cached_property
     def _checksums(self) -> np.ndarray:
         """(n_persons, 2): a number that tells which cells a person answered, and how many they are."""
-        keys = np.random.default_rng(0).integers(1 << 36, size=len(self.table.cells))  # their sums are exact
-        return self.shard.gather(np.column_stack([keys, np.ones(len(keys))])[self.table.cells.of_outcome])
+        return self.shard.gather(self.table.keys)
 
     def _outcomes_in(self, batch: slice) -> np.ndarray:
         """Each once."""
@@ -89,9 +96,12 @@ class Projection:
         return np.flatnonzero(np.bincount(shard.members[entries_of(shard.member_offsets, np.flatnonzero(codes))[1]]))
 
     def _given_lines(self, batch: slice) -> tuple[Form, np.ndarray]:
-        if self._form is None or self._form[0] != self._checksums[batch.start, 0]:
-            form, row_of = self._form_of(batch.start)
-            self._form = self._checksums[batch.start, 0], form, *self._rows_of_codes(row_of)
+        checksum, forms = self._checksums[batch.start, 0], self.table.forms
+        if self._form is None or self._form[0] != checksum:
+            form, row_of = forms.get(checksum) or self._form_of(batch.start)
+            if len(forms) < MAX_FORMS:
+                forms[checksum] = form, row_of
+            self._form = checksum, form, *self._rows_of_codes(row_of)
         _, form, offsets, rows = self._form
         return form, self._tally(batch, offsets, rows, form.lines.shape[1])
 

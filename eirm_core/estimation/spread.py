@@ -14,6 +14,7 @@ from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard, summing
 
 PERSONS_AT_ONCE = 2000
+FEW_REGRESSORS = 10
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,8 @@ class ScoreSpread:
             if self.keeps_scores and len(terms.cells.columns):
                 self._pool_cells(terms)
             if len(terms.mean_score) > 1:  # an expansion, rather than the nodes themselves
-                self._add_population_terms(terms, nodes, roots[terms.persons])
+                if self.columns.count > self.columns.of_coefficients.shape[1]:
+                    self._add_population_terms(terms, nodes, roots[terms.persons])
                 n_dimensions = terms.mean_score.shape[2]
                 last = diagonals[-2 * n_dimensions :].reshape(2, n_dimensions, len(terms.cells.columns))
                 self.last_terms[:, terms.cells.columns] += last.sum(1)
@@ -115,12 +117,13 @@ class ScoreSpread:
         effect_score = terms.effect_score
         if effect_score is None:
             effect_score = nodes.regressors[:, :, terms.persons, None] * terms.mean_score
-        for term in range(1, len(terms.mean_score)):
-            own = slice(term, term + 1)
+        n_terms = len(terms.mean_score)
+        at_once = n_terms if self.shard.regressors.shape[1] < FEW_REGRESSORS else 1  # most terms skip the regressors
+        for start in range(1, n_terms, at_once):
+            own = slice(start, start + at_once)
             scores = terms.mean_score[own], terms.factor_score[own], effect_score[:, own]
-            columns, (rows,) = self._population_rows(terms.persons, *scores)
-            if len(columns):
-                rows = np.multiply(rows, roots, dtype=self.dtype)
+            columns, by_term = self._population_rows(terms.persons, *scores)
+            for term, rows in enumerate(np.multiply(by_term, roots, dtype=self.dtype), start):
                 self.hidden.add_mirrored(columns, columns, rows @ rows.T / 2)
                 if term < len(terms.cells):
                     crossed = terms.cells.times(term, rows * roots.astype(self.dtype))

@@ -14,8 +14,7 @@ from eirm_core.estimation import expansion
 from eirm_core.estimation.grid import GridPersons
 from eirm_core.estimation.integral import Persons, Posterior, ScoreTerms
 from eirm_core.estimation.projection import Projection
-from eirm_core.kernels import grid, tilt
-from eirm_core.kernels.information import NEGLIGIBLE
+from eirm_core.kernels import grid, polynomials
 
 LONGEST_STACK = 1 << 20  # nodes times persons
 TAIL = 8.0  # standard deviations of the prior
@@ -110,9 +109,9 @@ class Tilted:
         """(n_polynomials, k, n), over just those points of the grid on which the polynomials are orthonormal."""
         batch, (window, _), (alpha, beta) = part.batch, part.weighted[0], part.recurrences[0]
         density, ratio = np.zeros_like(self.density[batch]), self.ratio[:, batch].copy()
-        density[:, window] = self.density[batch, window] * (mixture[batch, window] > NEGLIGIBLE)
+        density[:, window] = self.density[batch, window] * (mixture[batch, window] > polynomials.NEGLIGIBLE)
         sums = np.empty((len(alpha), *ratio.shape))
-        tilt.sums(density, self.nodes, ratio, np.stack([alpha, beta**2]), sums)
+        polynomials.tilted_sums(density, self.nodes, ratio, np.stack([alpha, beta**2]), sums)
         return sums / sums[0] / np.maximum(np.cumprod(beta, 0), 1e-30)[:, None]
 
     def _population_terms(
@@ -131,11 +130,11 @@ class Tilted:
     def _power_sums(self, n_powers: int) -> tuple[np.ndarray, np.ndarray]:
         recurrence, sums = np.zeros((2, n_powers, len(self._mean))), np.empty((n_powers, *self.ratio.shape))
         recurrence[0] = self._mean
-        return sums, tilt.sums(self.density, self.nodes, self.ratio, recurrence, sums)
+        return sums, polynomials.tilted_sums(self.density, self.nodes, self.ratio, recurrence, sums)
 
     def _mixed(self, weights: np.ndarray) -> np.ndarray:
         marginals = grid.aligned(1, *self.density.shape)
-        tilt.mix(self.density, self.ratio, weights / self.mass, marginals[0])
+        polynomials.tilted_mixture(self.density, self.ratio, weights / self.mass, marginals[0])
         return marginals
 
 

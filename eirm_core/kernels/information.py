@@ -5,45 +5,6 @@ from numpy import uint64
 
 from eirm_core.kernels.grid import kernel
 
-NEGLIGIBLE = 1e-18  # a share of the posterior; subnormal floats would slow the products
-
-
-@kernel
-def orthonormal(density: np.ndarray, first: int, nodes: np.ndarray, out: np.ndarray, recurrence: np.ndarray) -> None:
-    """Each person's posterior times its own orthonormal polynomials, by Stieltjes' recurrence.
-
-    density    : (n, all nodes), of which `nodes` are those from `first` on
-    out        : (degree + 1, n_nodes, n) float32
-    recurrence : (2, degree + 1, n); beta[m + 1] p[m + 1] = (node - alpha[m]) p[m] - beta[m] p[m - 1]
-    """
-    n_terms, n_nodes, n = out.shape
-    size = uint64(n)
-    mass, older, newer = np.empty((n_nodes, n)), np.zeros((n_nodes, n)), np.ones((n_nodes, n))
-    for column in range(n):
-        for node in range(n_nodes):
-            value = density[column, first + node]
-            mass[node, column] = value if value > NEGLIGIBLE else 0.0
-    for term in range(n_terms):
-        alpha, beta = recurrence[0, term], recurrence[1, term]
-        alpha[:] = 0.0
-        beta[:] = 1e-200
-        for node in range(n_nodes):
-            for p in range(size):
-                square = mass[node, p] * newer[node, p] * newer[node, p]
-                beta[p] += square
-                alpha[p] += square * nodes[node]
-        scale = np.empty(n)
-        for p in range(size):
-            alpha[p] /= beta[p]
-            beta[p] = np.sqrt(beta[p])
-            scale[p] = 1 / beta[p]
-        for node in range(n_nodes):
-            for p in range(size):
-                unit = newer[node, p] * scale[p]
-                out[term, node, p] = mass[node, p] * unit
-                newer[node, p] = (nodes[node] - alpha[p]) * unit - beta[p] * older[node, p]
-                older[node, p] = unit
-
 
 @kernel
 def tally(offsets: np.ndarray, codes: np.ndarray, row_offsets: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:

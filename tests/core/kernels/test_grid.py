@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
-from eirm_core.kernels import grid, information
+from eirm_core.kernels import grid, information, polynomials
 from eirm_core.model.cells import Cells
 from eirm_core.model.families import Adjacent, Logit
 from eirm_core.model.packing import shard_arrays
@@ -76,7 +76,7 @@ def test_orthonormal_matches_a_qr_decomposition():
     nodes = np.linspace(-4, 4, 30)
     density = special.softmax(-(np.abs(nodes - np.array([[-1.0], [0.3], [2.0]])) ** 1.5), axis=1)
     out, recurrence = np.empty((6, 30, 3), np.float32), np.empty((2, 6, 3))
-    information.orthonormal(np.pad(density, [(0, 0), (2, 1)]), 2, nodes, out, recurrence)
+    polynomials.orthonormal(np.pad(density, [(0, 0), (2, 1)]), 2, nodes, out, recurrence)
     for person, mass in enumerate(density):
         q, r = np.linalg.qr(np.sqrt(mass)[:, None] * np.vander(nodes, 6, increasing=True))
         assert_allclose(out[:, :, person].T, np.sqrt(mass)[:, None] * q * np.sign(np.diag(r)), atol=1e-6)

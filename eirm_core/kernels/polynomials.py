@@ -1,4 +1,4 @@
-"""Densities on an evenly spaced grid, times ratio ** node for several ratios. The sums are polynomials in the ratio.
+"""Posteriors on an evenly spaced grid times polynomials: in the node, and in a ratio by which the posterior is tilted.
 
 Persons go in blocks and form the inner axis. Neighbours have like scores, so a block occupies few nodes.
 Indices are unsigned and rise, and nothing is sliced in a loop, or the compiler would not vectorise.
@@ -10,6 +10,7 @@ from numpy import int64, uint64
 from eirm_core.kernels.grid import kernel
 
 BLOCK = 64  # persons
+NEGLIGIBLE = 1e-18  # a share of the posterior; subnormal floats would slow the products
 
 
 @kernel
@@ -32,7 +33,7 @@ def _occupied(density: np.ndarray) -> tuple[int, int]:
 
 
 @kernel
-def sums(
+def tilted_sums(
     density: np.ndarray, nodes: np.ndarray, ratio: np.ndarray, recurrence: np.ndarray, out: np.ndarray
 ) -> np.ndarray:
     """out[m, k, p] = the sum over q of density[p, q] f[m](nodes[q]) ratio[k, p] ** (q - q0). Gives each nodes[q0].
@@ -70,8 +71,11 @@ def sums(
 
 
 @kernel
-def mix(density: np.ndarray, ratio: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """out[p, q] = density[p, q] times the sum over k of weights[k, p] ratio[k, p] ** (q - q0), with q0 as in `sums`."""
+def tilted_mixture(density: np.ndarray, ratio: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
+    """out[p, q] = density[p, q] times the sum over k of weights[k, p] ratio[k, p] ** (q - q0).
+
+    q0 is that of `tilted_sums`.
+    """
     total, power, r = _zeros(density.shape[1]), _zeros(len(ratio)), _zeros(len(ratio))
     for begin in range(0, len(density), BLOCK):
         own = density[begin : begin + BLOCK]
@@ -90,3 +94,42 @@ def mix(density: np.ndarray, ratio: np.ndarray, weights: np.ndarray, out: np.nda
                 out[start + p, node] = 0.0
             for node in range(uint64(width)):
                 out[start + p, uint64(first) + node] = own[p, uint64(first) + node] * total[node, p]
+
+
+@kernel
+def orthonormal(density: np.ndarray, first: int, nodes: np.ndarray, out: np.ndarray, recurrence: np.ndarray) -> None:
+    """Each person's posterior times its own orthonormal polynomials, by Stieltjes' recurrence.
+
+    density    : (n, all nodes), of which `nodes` are those from `first` on
+    out        : (degree + 1, n_nodes, n) float32
+    recurrence : (2, degree + 1, n); beta[m + 1] p[m + 1] = (node - alpha[m]) p[m] - beta[m] p[m - 1]
+    """
+    n_terms, n_nodes, n = out.shape
+    mass, older, newer = _zeros(n_nodes), _zeros(n_nodes), _zeros(n_nodes)
+    alpha, beta, scale = _zeros(1)[0], _zeros(1)[0], _zeros(1)[0]
+    for begin in range(0, n, BLOCK):
+        own = density[begin : begin + BLOCK]
+        start, size = uint64(begin), uint64(len(own))
+        for node in range(uint64(n_nodes)):
+            for p in range(size):
+                value = own[p, uint64(first) + node]
+                mass[node, p], older[node, p], newer[node, p] = value if value > NEGLIGIBLE else 0.0, 0.0, 1.0
+        for term in range(n_terms):
+            for p in range(size):
+                alpha[p], beta[p] = 0.0, 1e-200
+            for node in range(uint64(n_nodes)):
+                theta = nodes[node]
+                for p in range(size):
+                    square = mass[node, p] * newer[node, p] * newer[node, p]
+                    beta[p] += square
+                    alpha[p] += square * theta
+            for p in range(size):
+                alpha[p], beta[p] = alpha[p] / beta[p], np.sqrt(beta[p])
+                recurrence[0, term, start + p], recurrence[1, term, start + p] = alpha[p], beta[p]
+                scale[p] = 1 / beta[p]
+            for node in range(uint64(n_nodes)):
+                theta = nodes[node]
+                for p in range(size):
+                    unit = newer[node, p] * scale[p]
+                    out[term, node, start + p] = mass[node, p] * unit
+                    newer[node, p], older[node, p] = (theta - alpha[p]) * unit - beta[p] * older[node, p], unit

@@ -1,10 +1,12 @@
 """Conditional and joint maximum likelihood. Both see a person only through the cells taken and the sum score."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 from scipy import sparse
+from scipy.linalg import cho_factor, cho_solve
 
 from eirm_core.errors import DesignError, listed
 from eirm_core.estimators import score_kernels
@@ -41,17 +43,19 @@ class Likelihood:
         self.observed = np.bincount((self.first[problem.cell] + problem.score - 1)[scored], minlength=len(places))
         persons = pl.DataFrame({"person": problem.person, "cell": problem.cell, "score": problem.score}).filter(used)
         persons = persons.group_by("person").agg(pl.col("cell").sort(), pl.col("score").sum()).sort("person")
-        self.booklets = persons.group_by("cell", maintain_order=True).agg("score").drop_nulls()
+        booklets = persons.group_by("cell", maintain_order=True).agg("score").drop_nulls()
+        n_steps, taken = np.diff(self.first), (np.array(own) for own in booklets["cell"].to_list())
+        self.booklets = [
+            (own, np.bincount(totals, minlength=n_steps[own].sum() + 1).astype(float))
+            for own, totals in zip(taken, booklets["score"].to_list(), strict=True)
+        ]
         self.size = self.matrix.power(2).T @ np.bincount(problem.cell)[cells.of_predictor]
 
     def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """The log-likelihood, its gradient and the information."""
         log_weight = self.matrix @ x + self.offset
         value, expected, lower = self.observed @ log_weight, np.zeros(len(log_weight)), np.zeros(2 * log_weight.shape)
-        n_steps = np.diff(self.first)
-        for taken, totals in self.booklets.iter_rows():
-            cells = np.array(taken)
-            n_with_total = np.bincount(totals, minlength=n_steps[cells].sum() + 1).astype(float)
+        for cells, n_with_total in self.booklets:
             value -= self.kernel(cells, n_with_total, (self.first, log_weight), (expected, lower))
         information = self.matrix.T @ (self.matrix.T @ (lower + np.tril(lower, -1).T)).T
         return value, self.matrix.T @ (self.observed - expected), information
@@ -62,13 +66,14 @@ def estimate(problem: Problem) -> Fit:
     model, method = problem.model, problem.spec.method
     own = np.flatnonzero(np.isin(model.parameters.sides, (sides.ITEM, sides.PERSON_BY_ITEM)))
     likelihood = Likelihood(problem, own)
-    if likelihood.booklets.is_empty():
+    if not likelihood.booklets:
         raise DesignError(f"Every person has the lowest or highest possible sum, so '{method}' has nothing to go on.")
     x, basis = _origin(problem, likelihood, model.start[own])
-    point, passes, converged = likelihood(x), 1, False
+    point, passes, names = likelihood(x), 1, [model.parameters.names[k] for k in own]
+    basis = basis / np.sqrt(likelihood.size @ basis**2)
     while True:
-        covariance = _inverse(point[2], basis, likelihood.size, [model.parameters.names[k] for k in own])
-        step = covariance @ point[1]
+        factor = _factor(point[2], basis, names)
+        step = basis @ cho_solve(factor, point[1] @ basis)
         length = np.abs(likelihood.logits @ step).max()
         if (converged := length < TOLERANCE) or passes >= problem.spec.max_passes:
             break
@@ -77,7 +82,7 @@ def estimate(problem: Problem) -> Fit:
             step, passes = step / 2, passes + 1
         x, point, passes = x + step, trial, passes + 1
     full = model.start * np.equal(model.parameters.sides, sides.VARIANCE)
-    full[own] = x
+    full[own], covariance = x, basis @ cho_solve(factor, basis.T)
     notes = _notes(problem, likelihood, is_centred=basis.shape[1] < len(own))
     fit = assemble(
         problem, full, covariance, own, converged=converged, passes=passes, deviance=-2 * point[0], notes=notes
@@ -122,18 +127,19 @@ def _origin(problem: Problem, likelihood: Likelihood, x: np.ndarray) -> tuple[np
     return x - shift * (mean @ x + share @ likelihood.logit_offset), basis
 
 
-def _inverse(information: np.ndarray, basis: np.ndarray, size: np.ndarray, names: list[str]) -> np.ndarray:
-    basis = basis / np.sqrt(size @ basis**2)
-    values, axes = np.linalg.eigh(basis.T @ information @ basis)
-    axes = basis @ axes
-    if len(values) and values[0] < UNINFORMED:
-        moved = np.abs(axes[:, 0] - np.median(axes[:, 0])) if len(names) > 2 else np.abs(axes[:, 0])
-        culprits = [name for name, share in zip(names, moved / moved.max(), strict=True) if share > 0.5]
-        raise DesignError(
-            f"Given the sum scores, {listed(culprits)} cannot be estimated: no chain of persons with mixed scores "
-            "links them to the other items both ways. Drop or anchor those items, or use the method 'mml'."
-        )
-    return axes / values @ axes.T
+def _factor(information: np.ndarray, basis: np.ndarray, names: list[str]) -> tuple[np.ndarray, bool]:
+    """The Cholesky factor of the information along the basis."""
+    along = basis.T @ information @ basis
+    with suppress(np.linalg.LinAlgError):
+        cho_factor(along - UNINFORMED * np.eye(len(along)))
+        return cho_factor(along)
+    weakest = basis @ np.linalg.eigh(along).eigenvectors[:, 0]
+    moved = np.abs(weakest - np.median(weakest)) if len(names) > 2 else np.abs(weakest)
+    culprits = [name for name, share in zip(names, moved / moved.max(), strict=True) if share > 0.5]
+    raise DesignError(
+        f"Given the sum scores, {listed(culprits)} cannot be estimated: no chain of persons with mixed scores "
+        "links them to the other items both ways. Drop or anchor those items, or use the method 'mml'."
+    )
 
 
 def _notes(problem: Problem, likelihood: Likelihood, is_centred: bool) -> list[str]:

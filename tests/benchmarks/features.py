@@ -1,7 +1,7 @@
 """Times every feature on the tests of shapes.py, and prints Markdown tables. Run it on an idle machine.
 
 A cell of the Python table has the seconds on a small sample, those on ten times the persons, and their ratio.
-Commands are timed as whole processes, on the larger sample. Spark runs on this machine, and needs Java.
+Commands are timed as whole processes, on the small sample. Spark runs on this machine, and needs Java.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from eirm_core.plots.report import report
 
 EIRM = Path(sys.executable).with_name("eirm")
 INTERFACES = ("python", "fit", "run", "spark")
-SMALL = {"short": 1, "long": 0.3, "adaptive": 0.5, "ratings": 1, "groups": 1, "predictors": 0.6, "schools": 0.5}
+SMALL = {"short": 1, "long": 0.3, "adaptive": 0.3, "ratings": 1, "groups": 1, "predictors": 0.6, "schools": 0.5}
 GROWTH = 10
 BINARY = [name for name, shape in SHAPES.items() if shape.n_categories == 2]
 
@@ -100,20 +100,9 @@ def save_and_load(model):
 
 
 # Each feature, with the shapes on which it runs. The others would repeat a figure, or lie outside what it is for.
+# Those that use the fit come first, since a case that runs out of time takes the fit with it.
 FEATURES = {
     "fit": (family(), SHAPES),
-    "rasch": (family(model="rasch"), ["short", "long", "adaptive", "ratings", "groups", "predictors"]),
-    "3pl": (family(model="3pl", slope_prior=(1, 2)), ["short", "adaptive"]),
-    "probit": (family(link="probit"), ["short", "adaptive", "schools"]),
-    **{name: (family(model=name), ["ratings"]) for name in ("rsm", "grm", "sequential", "nominal")},
-    "weights": (family(weight="weight", cluster="school"), ["short", "adaptive", "ratings", "schools"]),
-    **{name: (estimator(name), ["short", "long", "adaptive", "ratings"]) for name in ("cml", "jml")},
-    **{name: (estimator(name), ["short", "schools"]) for name in ("pql2", "mql")},
-    "pql": (estimator("pql"), ["short", "adaptive", "groups", "schools"]),
-    "gibbs, 100 draws": (estimator("gibbs", chains=2, warmup=10, draws=40), ["short", "adaptive", "schools"]),
-    "gee": (marginal, ["short", "schools"]),
-    "lmm": (estimator("lmm"), ["short", "adaptive", "ratings"]),
-    "dif": (dif, SHAPES),
     "item fit": (of_fit(eirm.item_fit), SHAPES),
     "person fit": (of_fit(eirm.person_fit), SHAPES),
     "q3": (of_fit(eirm.q3), SHAPES),
@@ -121,7 +110,7 @@ FEATURES = {
     **{name: (of_fit(eirm.Fit.scores, name), SHAPES) for name in ("eap", "map", "wle")},
     "eap of new data": (new_scores, SHAPES),
     "plausible values": (of_fit(eirm.Fit.plausible_values), SHAPES),
-    "conversion table": (conversion, ["short", "long", "ratings"]),
+    "conversion table": (conversion, ["short", "adaptive", "ratings"]),
     "link": (linking, ["short", "long", "adaptive", "ratings"]),
     "tables": (tables, ["short", "groups", "schools"]),
     "predict": (of_fit(eirm.Fit.predict), SHAPES),
@@ -130,6 +119,18 @@ FEATURES = {
     "summary": (of_fit(eirm.Fit.summary), SHAPES),
     "save and load": (of_fit(save_and_load), SHAPES),
     "report": (of_fit(lambda model: report("Benchmark", {"model": model})), SHAPES),
+    "rasch": (family(model="rasch"), ["short", "long", "adaptive", "ratings", "groups", "predictors"]),
+    "3pl": (family(model="3pl", slope_prior=(1, 2)), ["short", "schools"]),
+    "probit": (family(link="probit"), ["short", "adaptive", "schools"]),
+    **{name: (family(model=name), ["ratings"]) for name in ("rsm", "grm", "sequential", "nominal")},
+    "weights": (family(weight="weight", cluster="school"), ["short", "adaptive", "ratings", "schools"]),
+    **{name: (estimator(name), ["short", "long", "adaptive", "ratings"]) for name in ("cml", "jml")},
+    **{name: (estimator(name), ["short", "schools"]) for name in ("pql2", "mql")},
+    "pql": (estimator("pql"), ["short", "adaptive", "groups", "schools"]),
+    "gibbs, 100 draws": (estimator("gibbs", chains=2, warmup=10, draws=40), ["short", "schools"]),
+    "gee": (marginal, ["short", "schools"]),
+    "lmm": (estimator("lmm"), ["short", "adaptive", "ratings"]),
+    "dif": (dif, SHAPES),
 }
 
 
@@ -175,7 +176,7 @@ class Worker:
         self.pipe.send((feature, *sample))
         if (answer := self._answer(3 * self.limit)) and not self.process:
             self.unfitted.add(sample)
-        return answer or self._answer(self.limit)
+        return answer or self._answer(3 * self.limit if feature == "fit" else self.limit)
 
     def _answer(self, limit):
         try:
@@ -265,7 +266,7 @@ def time_commands(options, interfaces, notes):
     cells = {}
     for shape in options.shapes:
         with tempfile.TemporaryDirectory() as folder:
-            arguments = commands(shape, options.scale * SMALL[shape] * GROWTH, Path(folder))
+            arguments = commands(shape, options.scale * SMALL[shape], Path(folder))
             for name in interfaces:
                 answer = time_command(arguments[name], folder, 6 * options.limit)
                 cells[name, shape] = shown(answer, f"{name} on {shape}", notes)
@@ -278,7 +279,7 @@ def main():
     for name, choices in (("shapes", SHAPES), ("features", FEATURES), ("interfaces", INTERFACES)):
         parser.add_argument(f"--{name}", nargs="+", choices=list(choices), default=list(choices))
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the persons of both samples")
-    parser.add_argument("--limit", type=float, default=10, help="seconds for a feature; a command gets six times that")
+    parser.add_argument("--limit", type=float, default=10, help="seconds a case; 'fit' gets 3 times that, a command 6")
     parser.add_argument("--cpu", action="store_true", help="give Python's features in CPU seconds, for a busy machine")
     options, notes = parser.parse_args(), []
     small = {shape: round(SHAPES[shape].n_persons * SMALL[shape] * options.scale) for shape in options.shapes}

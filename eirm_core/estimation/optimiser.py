@@ -207,7 +207,8 @@ class Optimiser:
         """From here on, the steps start from this point's observed information."""
         complete, is_singular = self._steadied(point.curvature).dense(), len(self.model.redundant) > 0
         self.observed = damped_solver(point.information, complete, DAMPING if is_singular else 1e-9)
-        if self.shrinkage is None and not (self.roughly or is_singular):
+        is_near = self.observed(point.gradient) @ point.gradient < 1
+        if is_near and self.shrinkage is None and not (self.roughly or is_singular):
             weakest = Weakest.of(point, self.observed)
             self.on_ridge = weakest.is_ridge(complete)
             if weakest.is_doubtful:

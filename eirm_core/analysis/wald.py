@@ -17,6 +17,8 @@ from eirm_core.errors import InputError
 from eirm_core.model import register as sides
 from eirm_core.results.fit import Fit
 
+MANY = 200  # equations, as of a term with a parameter for each item; their weights are mostly 0
+
 
 def wald(fit: Fit, written: Sequence[Written]) -> pl.DataFrame:
     reader = Hypotheses(_usable(fit))
@@ -97,21 +99,25 @@ def _usable(fit: Fit) -> pl.DataFrame:
 
 def _moments(fit: Fit, hypothesis: Hypothesis) -> tuple[np.ndarray, np.ndarray]:
     used = np.flatnonzero(hypothesis.weights.any(0))
-    rows, weights = fit.parameters[used], hypothesis.weights[:, used]
-    if rows["estimate"].has_nulls() or rows["se"].null_count() == rows.height:
+    weights, (estimate, se) = (
+        hypothesis.weights[:, used],
+        (fit.parameters[c].to_numpy()[used] for c in ("estimate", "se")),
+    )
+    if np.isnan(estimate).any() or np.isnan(se).all():
         raise InputError(f"'{hypothesis.label}' involves nothing that was estimated, or something that cannot be.")
-    is_variance = ((rows["side"] == sides.VARIANCE) & rows["term"].str.starts_with("var(")).to_numpy()
+    term, side = fit.parameters["term"], fit.parameters["side"]
+    is_variance = [side[k] == sides.VARIANCE and term[k].startswith("var(") for k in used.tolist()]
     if (((weights != 0).sum(1) == 1) & weights[:, is_variance].any(1) & (hypothesis.value == 0)).any():
         raise InputError("A variance of 0 lies on the boundary, where a Wald test fails. Use compare() on two fits.")
     covariance = np.nan_to_num(fit.covariance[np.ix_(used, used)])
-    sums = sparse.csr_array(weights)  # a term may have thousands of parameters
-    return sums @ rows["estimate"].to_numpy() - hypothesis.value, sums @ (sums @ covariance).T
+    sums = sparse.csr_array(weights) if len(weights) > MANY else weights
+    return sums @ estimate - hypothesis.value, sums @ (sums @ covariance).T
 
 
 def _joint_test(fit: Fit, hypothesis: Hypothesis) -> tuple[str, float, int, float, str]:
     departure, covariance = _moments(fit, hypothesis)
     sd, m = np.sqrt(np.maximum(np.diag(covariance), 1e-300)), cluster_df(fit)
-    estimated = hypothesis.weights * fit.parameters["se"].fill_null(0).to_numpy() / sd[:, None]
+    estimated = hypothesis.weights * np.nan_to_num(fit.parameters["se"].to_numpy()) / sd[:, None]
     df = _rank(estimated[:, estimated.any(0)])
     if m is not None and df > m:
         raise InputError(

@@ -9,7 +9,7 @@ import polars as pl
 from scipy.special import ndtri
 
 from eirm_core.analysis import keyed
-from eirm_core.engine import Engine
+from eirm_core.engine import Engine, serial_blas
 from eirm_core.errors import DesignError
 from eirm_core.estimation.batch import batches
 from eirm_core.estimation.grid import Tables
@@ -51,7 +51,8 @@ class Sampler:
         if solution.model.design.spec.classes:
             raise DesignError("A mixture has no plausible values. Use its EAP scores and class probabilities.")
         values, integrand, levels = solution.integration()
-        drawn = _drawn_parameters(solution, n, keyed.keys(seed, "regression", [name]))
+        with serial_blas():
+            drawn = _drawn_parameters(solution, n, keyed.keys(seed, "regression", [name]))
         return cls(solution.dataset.id, seed, solution.model.cells, values, drawn, integrand, levels)
 
     def __call__(self, source: ShardSource) -> np.ndarray:

@@ -12,6 +12,7 @@ from eirm_core.analysis.applying import read_for
 from eirm_core.analysis.simulation import Simulator
 from eirm_core.diagnostics.pairs import pair_sums
 from eirm_core.diagnostics.posteriors import solution_of
+from eirm_core.engine import serial_blas
 from eirm_core.errors import DesignError, InputError
 from eirm_core.model.families import Sequential
 from eirm_core.model.new_data import NewData
@@ -124,8 +125,9 @@ def _counts(fit: Fit, new: NewData, person: np.ndarray, item: np.ndarray, score:
     weights = new.persons[column].cast(pl.Float64).to_numpy() if column else np.ones(n)
     sums = pair_sums(np.searchsorted(person, np.arange(n + 1)), item, len(top))
     weight, high = (weights / weights.mean())[person], 1.0 * (2 * score >= top[item])
-    mixed = sums(weight * high, 1 - high)
-    return np.array([sums(weight * high, high), mixed, mixed.T, sums(weight * (1 - high), 1 - high)])
+    with serial_blas():
+        mixed = sums(weight * high, 1 - high)
+        return np.array([sums(weight * high, high), mixed, mixed.T, sums(weight * (1 - high), 1 - high)])
 
 
 def _log_odds_ratio(counts: np.ndarray) -> np.ndarray:

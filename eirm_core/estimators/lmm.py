@@ -15,7 +15,7 @@ from eirm_core.model import register as sides
 from eirm_core.results.fit import Fit
 
 GAIN = 1e-4  # the deviance that a converged search may still expect to gain
-SLACK = 0.1
+SLACK = 10.0  # nothing iterates on this search, and a finer one would only meet rounding
 EXACT = 1e-10  # a residual variance that is only rounding
 
 

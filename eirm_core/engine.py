@@ -66,6 +66,7 @@ class Threads:
     def __init__(self, workers: int | None = None) -> None:
         from numba import config
 
+        keep_freed_memory()
         self._pool = ThreadPoolExecutor(workers or config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
         self._built: dict[str, Arrays] = {}
 
@@ -92,6 +93,11 @@ class Threads:
         if source.key not in self._built:
             self._built[source.key] = source.build()
         return self._built[source.key]
+
+
+def keep_freed_memory() -> None:
+    """glibc returns large blocks to the system, to be faulted in again, until it has freed a larger one (mallopt(3))."""
+    np.empty(30 * 2**20, np.uint8)
 
 
 def serial_blas() -> AbstractContextManager[object]:

@@ -10,7 +10,9 @@ from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard
 
 WORKING_SET = 150_000  # responses times nodes in a batch, to stay in the cache
+MOST_NODES = 600  # that count towards it; still smaller batches would not repay the search for their modes
 MODE_TOLERANCE = 1e-8
+LEAST_PRECISION = 0.05
 
 
 @dataclass(frozen=True)
@@ -89,15 +91,14 @@ class Batch:
             trial = mode + step
             value, gradient, bend = self.curvature(trial)
             value -= (trial**2).sum(1) / 2
-            sizes, axes = np.linalg.eigh(np.nan_to_num(bend) + np.eye(n_dimensions))
-            sizes = np.maximum(sizes, 0.05)[..., None]  # guessing can make the posterior convex in places
-            newton = (axes @ (axes.mT @ (gradient - trial)[..., None] / sizes))[..., 0]
+            precision = _definite(np.nan_to_num(bend) + np.eye(n_dimensions))
+            newton = np.linalg.solve(precision, (gradient - trial)[..., None])[..., 0]
             better = value >= best - 1e-9
             mode[better], best[better] = trial[better], value[better]
             step = np.where(better[:, None], newton, step / 2)
             if np.abs(step).max() < MODE_TOLERANCE:
                 break
-        return mode + step, axes @ (sizes * axes.mT)
+        return mode + step, precision
 
 
 def batches(shard: Shard, cells: Cells, values: Values, n_nodes: int) -> list[Batch]:
@@ -109,7 +110,7 @@ def batches(shard: Shard, cells: Cells, values: Values, n_nodes: int) -> list[Ba
     n_responses = np.bincount(person, minlength=len(shard))
     checksum = np.bincount(person, (outcome + 1.0) ** 2 * 40503 % 1000003 * 2654435, len(shard)).astype(np.int64) >> 4
     order = np.argsort(n_responses, kind="stable")
-    cost = np.cumsum((n_responses[order] + 1) * max(n_nodes, 2 * values.n_dimensions + 1))
+    cost = np.cumsum((n_responses[order] + 1) * np.clip(n_nodes, 2 * values.n_dimensions + 1, MOST_NODES))
     groups = np.split(order, np.flatnonzero(np.diff(cost // WORKING_SET)) + 1)
     padded: list[list[Padded]] = [[] for _ in groups]
     for number, kind in enumerate(cells.kinds):
@@ -125,6 +126,16 @@ def batches(shard: Shard, cells: Cells, values: Values, n_nodes: int) -> list[Ba
             rows = np.einsum("jnrcf,nrc->jnrf", values.coefficients[kind.predictors[:, local]], covariates[response])
             kinds.append(Padded(number, kind.family, local, score[response], present, covariates[response], rows))
     return [Batch(persons, tuple(kinds), checksum[persons]) for persons, kinds in zip(groups, padded, strict=True)]
+
+
+def _definite(precision: np.ndarray) -> np.ndarray:
+    """Guessing can make the posterior convex in places. The test is far cheaper than the cure."""
+    try:
+        np.linalg.cholesky(precision - LEAST_PRECISION * np.eye(precision.shape[1]))
+    except np.linalg.LinAlgError:
+        sizes, axes = np.linalg.eigh(precision)
+        return axes @ (np.maximum(sizes, LEAST_PRECISION)[..., None] * axes.mT)
+    return precision
 
 
 def _features(z: np.ndarray) -> np.ndarray:

@@ -40,8 +40,10 @@ class Link(ABC):
 @dataclass(frozen=True)
 class Logit(Link):
     def log_cdf(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        value = np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x)))
-        return value, np.exp(value - x)
+        # In place: a fresh array costs more than the exponential that fills it.
+        tail, value = np.copysign(x, -1.0), np.minimum(x, 0.0)
+        value -= np.log1p(np.exp(tail, out=tail), out=tail)
+        return value, np.exp(np.subtract(value, x, out=tail), out=tail)
 
     def density_slope(self, x: np.ndarray) -> np.ndarray:
         return -np.tanh(x / 2)
@@ -116,7 +118,8 @@ class Sequential(Family):
         x = sign * eta
         value, ratio = self.link.log_cdf(x)
         bend = _diagonal(sign**2 * ratio * (ratio - self.link.density_slope(x))) if curvature else None
-        return LogProbability(value[0] if self.n_steps == 1 else (value * sign**2).sum(0), sign * ratio, bend)
+        ratio *= sign
+        return LogProbability(value[0] if self.n_steps == 1 else (value * sign**2).sum(0), ratio, bend)
 
     def odds(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return _at_least(counts), counts[..., :-1]

@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 import pyarrow as pa
 
-from eirm_core.engine import serial_blas
+from eirm_core.engine import keep_freed_memory, serial_blas
 from eirm_core.errors import InputError
 
 OUTCOMES = "position long, outcome binary"
@@ -29,6 +29,7 @@ class Work:
     limit: int
 
     def run(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        keep_freed_memory()
         for batch in batches:
             for share in filter(None, (self.shares[number] for number in batch["id"].to_pylist())):
                 sent = 0

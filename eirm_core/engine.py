@@ -96,7 +96,7 @@ class Threads:
 
 
 def keep_freed_memory() -> None:
-    """glibc returns large blocks to the system, to be faulted in again, until it has freed a larger one (mallopt(3))."""
+    """glibc gives large blocks back, to be faulted in again, until it has freed a larger one; see mallopt(3)."""
     np.empty(30 * 2**20, np.uint8)
 
 

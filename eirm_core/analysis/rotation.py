@@ -15,12 +15,13 @@ GRADIENT_TOLERANCE = 1e-13
 Criterion = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, float, np.ndarray]]
 
 
-def rotate(loadings: np.ndarray, method: str) -> np.ndarray:
+def rotate(loadings: np.ndarray, method: str, near: np.ndarray | None = None) -> np.ndarray:
     """The (k, k) matrix T with rotated loadings `loadings @ T` and factor correlations `inv(T.T @ T)`.
 
     "varimax" uses Kaiser's normalisation, like R's stats::varimax; "oblimin" is quartimin without it, like
     GPArotation::oblimin. Factors are ordered by their sum of squared loadings, and signed to load positively on
     their strongest items (the sum of cubes, which unlike the plain sum is rarely near 0).
+    `near` is the rotation of almost the same loadings, which spares the search.
     """
     if method not in _CRITERIA:
         raise InputError(f"Unknown rotation '{method}'. Choose {' or '.join(_CRITERIA)}.")
@@ -34,6 +35,7 @@ def rotate(loadings: np.ndarray, method: str) -> np.ndarray:
     # Both criteria have local optima.
     starts = np.linalg.qr(np.random.default_rng(0).normal(size=(N_STARTS, n_factors, n_factors))).Q
     starts[0] = np.eye(n_factors)
+    starts = starts if near is None else np.linalg.inv(near).T[None]
     optima = [optimum for start in starts if (optimum := _descend(_CRITERIA[method], scaled, start))]
     if not optima:
         raise DesignError(f"The {method} rotation did not converge. The data may support fewer dimensions.")

@@ -69,11 +69,13 @@ def accuracy_reaching(model: Model, regression: np.ndarray, departures: np.ndarr
 
 
 def _posterior_scores(fit: Fit, solution: Solution, method: str, residual: bool, engine: Engine) -> pl.DataFrame:
-    solution = _integrating_for(method, solution)
-    moments, responded = solution.persons(engine, residual)
-    moments = moments.transformed(np.linalg.inv(fit.frozen.rotation))
-    found = np.where(responded[:, None, None], np.stack([moments.mean, moments.sd], 2), np.nan)
-    return solution.dataset.persons([fit.id]).with_columns(score_columns(found, fit.frozen.dimensions))
+    """Partition by partition, so that millions of persons are held only once."""
+    parts, tables = _integrating_for(method, solution).persons(engine, residual), []
+    for (moments, responded), partition in zip(parts, solution.dataset.partitions, strict=True):
+        moments = moments.transformed(np.linalg.inv(fit.frozen.rotation))
+        found = np.where(responded[:, None, None], np.stack([moments.mean, moments.sd], 2), np.nan)
+        tables.append(partition.persons([fit.id]).with_columns(score_columns(found, fit.frozen.dimensions)))
+    return pl.concat(tables)
 
 
 def _as_given(fit: Fit, solution: Solution, table: pl.DataFrame) -> pl.DataFrame:

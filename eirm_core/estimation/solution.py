@@ -1,5 +1,6 @@
 """A model at its estimates, and what the responses then say about each person and each school."""
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -55,13 +56,12 @@ class Solution:
     def values(self) -> Values:
         return self.model.parameters.values(self.x)
 
-    def persons(self, engine: Engine, residual: bool = False) -> tuple[Moments, np.ndarray]:
-        """Theta for each person in the dataset's order, and whether they gave a response.
+    def persons(self, engine: Engine, residual: bool = False) -> Iterator[tuple[Moments, np.ndarray]]:
+        """For each partition: its persons' theta, and whether they gave a response.
 
         `residual` leaves out what the predictors and the schools give.
         """
-        parts = list(engine.sweep(partial(_of_persons, residual, *self.integration()), self.model.sources))
-        return Moments.joined([moments for moments, _ in parts]), np.concatenate([responded for _, responded in parts])
+        return engine.sweep(partial(_of_persons, residual, *self.integration()), self.model.sources)
 
     def classes(self, engine: Engine) -> np.ndarray:
         """(n_persons, n_classes) posterior probabilities."""

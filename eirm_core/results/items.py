@@ -1,5 +1,7 @@
 """The item table: the logit of step k is a (theta - b_k), with D = 1."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 from scipy import sparse
@@ -54,7 +56,13 @@ class ItemTable:
         """Rotated loadings are loadings @ this."""
         spec = self.design.spec
         rotates = (spec.factors or 1) > 1 and spec.rotation != "none"
-        return rotate(self.loadings(x), spec.rotation) if rotates else np.eye(len(self.design.loadings.names))
+        if not rotates:
+            return np.eye(len(self.design.loadings.names))
+        return rotate(self.loadings(x), spec.rotation, self._best_rotation)
+
+    @cached_property
+    def _best_rotation(self) -> np.ndarray:
+        return rotate(self.loadings(self.solution.x), self.design.spec.rotation)
 
     @property
     def loading_parameters(self) -> np.ndarray:

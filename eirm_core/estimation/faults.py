@@ -50,7 +50,7 @@ def flat(model: Model, x: np.ndarray, parameters: np.ndarray) -> list[str]:
             f"The reference group '{strata.labels[strata.reference]}' has {share:.0e} of the weight, too little to "
             "set the scale. Choose another `reference`, or give each group the same total weight."
         ]
-    sizes = abs(_logits(model) @ model.parameters.jacobian(x)).max(0).toarray() * np.abs(x)
+    sizes = abs(_logits(model, model.census.reach) @ model.parameters.jacobian(x)).max(0).toarray() * np.abs(x)
     if len(far := parameters[sizes[parameters] > 3 * EXTREME]):
         variances = [k for k in parameters if model.parameters.sides[k] == sides.VARIANCE and abs(x[k]) > EXTREME]
         return _by_cause(model, np.array([*far, *variances]))
@@ -61,12 +61,14 @@ def flat(model: Model, x: np.ndarray, parameters: np.ndarray) -> list[str]:
 def unbounded(model: Model, x: np.ndarray, bread: np.ndarray, covariance: np.ndarray) -> list[str]:
     """Estimates that crept on until the deviance no longer felt them.
 
-    Tiny weights blow up the bread too, but leave the estimate and its sandwich error ordinary.
+    Tiny weights blow up the bread too, but leave the estimate and its sandwich error ordinary. So do nearly collinear
+    predictors, but their effects cancel.
     """
-    se, rows = np.sqrt(np.diag(bread)), _logits(model) @ model.parameters.jacobian(x)
-    rows = rows[np.flatnonzero(abs(rows) @ se > WILD)]
-    if not rows.shape[0]:
+    se, jacobian = np.sqrt(np.diag(bread)), model.parameters.jacobian(x)
+    suspects = np.flatnonzero(abs(_logits(model, model.census.reach) @ jacobian) @ se > WILD)
+    if not len(suspects):
         return []
+    rows = _logits(model, model.census.own_reach())[suspects] @ jacobian
     by_bread, by_sandwich = ((rows * (rows @ matrix)).sum(1) for matrix in (bread, covariance))
     is_wild = ((by_bread > WILD**2) & (np.abs(rows @ x) > EXTREME)) | (np.minimum(by_bread, by_sandwich) > BOUNDLESS**2)
     if not is_wild.any():
@@ -86,7 +88,7 @@ def _by_cause(model: Model, found: np.ndarray) -> list[str]:
     return _no_estimate([parameters.names[k] for k in sorted(found, key=lambda k: parameters.sides[k] == sides.ITEM)])
 
 
-def _logits(model: Model) -> sparse.csr_array:
+def _logits(model: Model, reach: np.ndarray) -> sparse.csr_array:
     """(n, n_values): what the values add to logits, whatever the unit or the origin of a predictor.
 
     For cells, that is the logit at the mean covariates and the effect of one standard deviation of each.
@@ -98,7 +100,7 @@ def _logits(model: Model) -> sparse.csr_array:
     entries = [
         (places[:, :1], places, means[cell]),
         (places, places, np.sqrt(np.maximum(squares - means**2, 0))[cell]),
-        (trait, trait, census.reach[:, None]),  # so that a rare level counts as much as a common one
+        (trait, trait, reach[:, None]),  # so that a rare level counts as much as a common one
     ]
     return assembled(entries, at.size) * LOGITS[model.design.spec.link]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -68,6 +68,18 @@ class Census:
     def covariate_means(self) -> np.ndarray:
         """(n_cells, x)."""
         return self.cell_gram[:, 0] / self.cell_gram[:, 0, :1]
+
+    @cached_property
+    def regressor_gram(self) -> np.ndarray:
+        """(u, u): about the sum of u u' over persons."""
+        gram = np.einsum("udvd->uv", self.person_gram)
+        return gram * (self.n_persons.sum() / (np.diag(gram)[-len(self.n_persons) :].sum() + 1e-300))
+
+    def own_reach(self) -> np.ndarray:
+        """(u,) a bound on the part of each that the others do not predict: little of a year, beside its square."""
+        sizes = np.sqrt(np.diag(self.regressor_gram)) + 1e-100
+        inflation = np.diag(np.linalg.pinv(self.regressor_gram / np.outer(sizes, sizes), 1e-13, hermitian=True))
+        return np.minimum(self.reach, sizes / np.sqrt(np.maximum(inflation, 1)))
 
 
 def take_census(cells: Cells, loadings: np.ndarray, n_regressors: int, n_strata: int, arrays: Arrays) -> Census:

@@ -114,6 +114,19 @@ def test_a_covariate_that_marks_the_perfect_scores(unit, settings):
     assert_named(fitted, "No finite estimate for z: the responses are all alike")
 
 
+def test_a_year_and_its_square_fit_as_they_do_when_centred():
+    since = np.arange(N) % 6 - 2.0
+    scores = responses(shift=-0.2 * since**2)
+    centred, raw = (
+        fitted_to(scores, {"year": year, "square": year**2}, formula=BASE + " + year + square")
+        for year in (since, since + 2007)
+    )
+    assert raw.converged, raw.notes
+    assert raw.passes <= centred.passes + 10
+    for column in ("estimate", "se"):
+        assert_allclose(estimate(raw, "square", column), estimate(centred, "square", column), rtol=1e-3)
+
+
 def test_a_continuous_predictor_of_responses_that_separates_some():
     time = PLAIN * (np.arange(K) == 0) * np.random.default_rng(1).uniform(1, 2, PLAIN.shape)
     time[::2] = 0

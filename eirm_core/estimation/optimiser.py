@@ -18,7 +18,8 @@ from eirm_core.estimation.objective import Objective, Point
 from eirm_core.estimation.runaway import runs_away
 from eirm_core.estimation.steps import length, shortened
 from eirm_core.estimation.weakness import Weakest
-from eirm_core.model.register import PERSON, VARIANCE
+from eirm_core.model.covariance import NONE
+from eirm_core.model.register import ITEM, PERSON, VARIANCE
 
 GAP = 1e-5  # of deviance still to gain: the estimates are then within 0.003 standard errors
 CONFIRM_AT = 0.05
@@ -125,6 +126,9 @@ class Optimiser:
         """With many persons, a step can gain deviance and yet be so short that Newton's method is exact over it."""
         if gap > CONFIRM_AT or point.value != point.log_likelihood or self.model.n_persons < MANY_PERSONS:
             return False
+        spreads = [k for block in self.model.of_levels for k in np.diag(block.index) if k != NONE]
+        if (np.abs(step[spreads]) > SHORT_STEP * np.abs(point.x[spreads])).any():  # few schools, or a small variance
+            return False
         return length(self.model, point.x, step) < SHORT_STEP
 
     def _has_run_away(self, point: Point) -> bool:
@@ -211,12 +215,22 @@ class Optimiser:
         if is_near and self.shrinkage is None and not (self.roughly or is_singular):
             weakest = Weakest.of(point, self.observed)
             self.on_ridge = weakest.is_ridge(complete)
-            if weakest.is_doubtful:
-                point = weakest.sharpened(self.objective)
+            if (sharp := self._sharpened(weakest, self.observed)) is not point:
+                point = sharp
                 self.observed = damped_solver(point.information, complete, 1e-9)
         self.history.clear()
         self.gaps.clear()
         return point
+
+    def _sharpened(self, weakest: Weakest, solve: Solver) -> Point:
+        """Only the schools tell where the items lie as a whole, and collinear predictors may be weaker still."""
+        point = weakest.sharpened(self.objective) if weakest.is_doubtful else weakest.point
+        of_items = np.array(self.model.parameters.sides) == ITEM
+        if not (weakest.is_doubtful and self.model.of_levels and of_items.any()):
+            return point
+        origin = Weakest.of(point, solve, of_items)
+        is_another = abs(weakest.dual @ origin.direction * (origin.dual @ weakest.direction)) < 0.9
+        return origin.sharpened(self.objective) if origin.is_doubtful and is_another else point
 
     def _is_confirmed(self, point: Point) -> bool:
         assert point.rules is not None

@@ -9,7 +9,7 @@ from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective, Point
 from eirm_core.estimation.steps import length
 
-DOUBTFUL, DOUBTFUL_IF_STEEP = 1e-3, 0.06  # of the information that the parameters have one by one
+DOUBTFUL, DOUBTFUL_IF_STEEP = 3e-3, 0.06  # of the information that the parameters have one by one
 RIDGE = 3e-3  # of the complete-data information
 PROBE = 1e-3  # logits
 
@@ -24,9 +24,9 @@ class Weakest:
     information: float
 
     @classmethod
-    def of(cls, point: Point, solve: Solver) -> "Weakest":
-        """By inverse iteration."""
-        scale = np.maximum(np.diag(point.information), point.curvature.diagonal)
+    def of(cls, point: Point, solve: Solver, among: np.ndarray | bool = True) -> "Weakest":
+        """By inverse iteration. Parameters that are not `among` those measured follow freely."""
+        scale = np.maximum(np.diag(point.information), point.curvature.diagonal) * among
         dual = np.random.default_rng(0).normal(size=len(scale)) * np.sqrt(scale)
         for _ in range(4):
             direction = solve(dual)

@@ -10,7 +10,7 @@ from eirm_core.data import storage
 from eirm_core.data.dataset import INVALID, NOT_GIVEN, NOT_REACHED, OMITTED
 from eirm_core.data.items import ItemTable
 from eirm_core.data.layout import Layout, Trailing
-from eirm_core.data.problems import Problem, listing, missing_column, raise_errors, refusal
+from eirm_core.data.problems import DataProblems, Problem, listing, missing_column, raise_errors, refusal
 from eirm_core.data.readers.table import DeclaredMissing
 from eirm_core.data.rules import FIRST_CELL, Rule, outcome_table
 from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, look_up, take_unknown
@@ -19,6 +19,12 @@ from eirm_core.data.text import as_code, respell
 
 Cells = dict[str, np.ndarray]
 Blocks = dict[str | None, list[list[str]]]
+
+
+class UnknownOrder(DataProblems):
+    """`person` is the first of those at hand whose order of items is not known."""
+
+    person = 0
 
 
 @dataclass(frozen=True)
@@ -70,21 +76,27 @@ class Derivation:
         codes, index = (
             ([None], np.zeros(n_persons, int)) if booklets is None or None in self.blocks else distinct(booklets)
         )
+        faults = []
         for position in np.unique(index):
             rows = np.flatnonzero(index == position)
             if codes[position] not in self.blocks:
-                if any((column[rows] != NOT_GIVEN).any() for column in cells.values()):
+                if (given := np.any([column[rows] != NOT_GIVEN for column in cells.values()], axis=0)).any():
                     message = f"The order of the items in booklet {codes[position]!r} is not known."
-                    raise refusal("unknown booklet", place(rows[0]), message, f"Add it to {trailing.order}.")
+                    faults.append((rows[given][0], message, f"Add it to {trailing.order}."))
                 continue
             for block in self.blocks[codes[position]]:
                 answers = np.stack([cells[item][rows] for item in block])
                 absent = answers == NOT_GIVEN
                 if trailing.order is None and len(gaps := np.flatnonzero(absent.any(axis=0) & ~absent.all(axis=0))):
                     message = "This person was not given every item, so the item table cannot tell their order."
-                    raise refusal("unknown booklet", place(rows[gaps[0]]), message, "Give `trailing` an `order` table.")
+                    faults.append((rows[gaps[0]], message, "Give `trailing` an `order` table."))
                 for item, marked in zip(block, _trailing_omissions(answers, trailing), strict=True):
                     cells[item][rows[marked]] = NOT_REACHED
+        if faults:
+            person, message, remedy = min(faults)
+            error = UnknownOrder([Problem("error", "unknown booklet", place(person), message, remedy)])
+            error.person = int(person)
+            raise error
 
 
 def plan_derivation(table: ItemTable, present: Collection[str], layout: Layout) -> Derivation:

@@ -30,7 +30,7 @@ def examine(data: Any, items: Any, layout: Layout) -> Dataset:
     """Like `load`, but errors that leave the rest readable are only listed in the dataset's `problems`."""
     if is_path(data) and is_dataset(data):
         return reopen(data, layout)
-    dataset = load_long(data, items, layout, layout.response) if layout.response else load_wide(data, items, layout)
+    dataset = load_long(data, items, layout) if layout.response else load_wide(data, items, layout)
     return replace(dataset, input_hash=input_hash(data, items, layout))
 
 

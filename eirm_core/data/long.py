@@ -1,5 +1,9 @@
-"""Long data: a row for each response. Its other columns are sorted out by what they are constant within."""
+"""Long data: a row for each response. Its other columns are sorted out by what they are constant within.
 
+Each step takes any group of whole persons, with their rows in the order of the files. Loading has one such group.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -7,26 +11,34 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import NOT_GIVEN, Dataset, Given, Partition
 from eirm_core.data.derived import Derivation, plan_derivation
 from eirm_core.data.items import ItemTable
 from eirm_core.data.layout import Layout
-from eirm_core.data.long_items import item_names, item_positions, item_table
+from eirm_core.data.long_items import OWN_RULES, item_names, item_positions, item_table
+from eirm_core.data.long_rows import (
+    ANSWER,
+    common_types,
+    constant_columns,
+    item_examples,
+    open_long,
+    person_examples,
+    read_slice,
+)
 from eirm_core.data.partitioning import first_rows, partition
 from eirm_core.data.partitions import LongPartition, pick
-from eirm_core.data.persons import enrol, no_rows, read_covariates
-from eirm_core.data.problems import Problem, counted, listing, raise_errors, refusal
-from eirm_core.data.readers.table import ROW, Table
+from eirm_core.data.persons import enrol
+from eirm_core.data.problems import Problem, counted, listing, refusal
+from eirm_core.data.readers.table import ROW
 from eirm_core.data.rules import FIRST_CELL, outcome_table
-from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, narrowed, take_unknown, unknown_problems
-from eirm_core.data.sources import Sources, match_columns, open_tables
-from eirm_core.data.wide import wide_partitions
+from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, interleaved, narrowed, take_unknown, unknown_problems
+from eirm_core.data.sources import Sources
 
 
 @dataclass(frozen=True)
-class _Rows:
-    """
+class Rows:
+    """The responses that were given.
+
     frame  : the columns beside the response
     person : each row's person, numbered by first appearance
     item   : each row's position in the item table
@@ -38,178 +50,193 @@ class _Rows:
     cells: np.ndarray
 
 
-def load_long(data: Any, items: Any, layout: Layout, response: str) -> Dataset:
-    tables = open_tables(data, layout)
-    sources = match_columns(tables, layout, [layout.item], [layout.id, response])
-    frame, answers, problems = _read(tables, sources, response)
-    named = item_names(frame, sources, response)
-    table = item_table(items, named, frame, answers, sources)
-    item = item_positions(named, table, frame, sources)
-    derivation = plan_derivation(table, {table.names[index] for index in np.flatnonzero(np.bincount(item))}, layout)
-    cells, unknowns = _score(answers, item, table, derivation, frame, sources)
-    persons, person = _persons(frame, sources)
-    others = [name for name in frame.columns if name not in persons and name != layout.item]
-    persons, found = enrol(persons, sources, sources.columns)
-    rows = _Rows(frame, person, item, cells)
-    problems += found + _repeats(rows, table, sources, layout.repeats and not derivation.needed)
-    table, varying = _with_properties(table, rows, others, layout)
-    if derivation.needed:
-        partitions, highest = _derive(rows, persons, table, derivation, varying, sources, unknowns)
-    else:
-        partitions, highest = _partitions(rows, persons, table, varying, layout)
-    if blank := int(np.count_nonzero(answers.is_null().to_numpy() & (cells == NOT_GIVEN))):
-        message = f"{counted(blank, 'row')} with no response count as not given."
-        problems.append(Problem("note", "empty response", sources.name, message))
-    return Dataset(
-        id=layout.id,
-        **table.described(highest),
-        person_columns=tuple(name for name in persons.columns if name not in (ROW, layout.item)),
-        response_columns=tuple(varying),
-        cluster=layout.cluster,
-        n_persons=persons.height,
-        partitions=partitions,
-        problems=(*table.problems, *unknown_problems(unknowns, table.rules), *problems),
-    )
+@dataclass(frozen=True)
+class Findings:
+    """What a group of persons showed.
+
+    examples : see `person_examples`
+    repeat   : the `ROW`, place and item of the first of `n_repeats` repeated responses
+    highest  : the greatest cell for each row of the item table
+    """
+
+    examples: pl.DataFrame
+    unknowns: list[Unknown]
+    repeat: tuple[int, str, str] | None
+    n_repeats: int
+    n_blank: int
+    n_given: int
+    highest: np.ndarray
 
 
-def _read(tables: list[Table], sources: Sources, response: str) -> tuple[pl.DataFrame, pl.Series, list[Problem]]:
-    frames = [(file, sources.read(file, part)) for file, table in enumerate(tables) for part in table.slices()]
-    if not any(frame.height for _, frame in frames):
-        raise no_rows(sources)
-    answers = [sources.headers[file].tidied(pick(frame, [response])).to_series() for file, frame in frames]
-    if len({column.dtype for column in answers}) > 1 or any(response in header.unordered for header in sources.headers):
-        answers = [as_text(column) for column in answers]
-    beside = [(file, frame.drop(response)) for file, frame in frames]
-    frame, problems = read_covariates(sources, beside, text=[sources.layout.item])
-    return frame, pl.concat(answers), problems
+@dataclass(frozen=True)
+class LongScorer:
+    """Everything needed to score any group of persons. It pickles."""
+
+    sources: Sources
+    table: ItemTable
+    derivation: Derivation
+
+    def score(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, Rows, Findings]:
+        """Each person's first row, the responses, and the findings."""
+        item, first = self._positions(frame), first_rows(frame, [self.sources.layout.id])
+        is_first = first == np.arange(len(first), dtype=first.dtype)
+        person = (np.cumsum(is_first) - 1)[first]
+        cells, unknowns = self._cells(frame, item)
+        given = cells != NOT_GIVEN
+        n_blank = int(np.count_nonzero(frame[ANSWER].is_null().to_numpy() & ~given))
+        rows = Rows(frame, person, item, cells)
+        repeats = self._repeats(rows)
+        if not given.all():
+            rows = Rows(frame.filter(given), person[given], item[given], cells[given])
+        findings = Findings(person_examples(frame, first), unknowns, *repeats, n_blank, *self._tally(rows))
+        return frame.filter(is_first), rows, findings
+
+    def derive(self, persons: pl.DataFrame, rows: Rows, findings: Findings) -> tuple[Rows, Findings]:
+        """Derivation works on a person's whole row, so the data are wide meanwhile."""
+        table, booklet = self.table, self.sources.layout.booklet
+        matrix = np.full((table.frame.height, persons.height), NOT_GIVEN, np.int8)
+        matrix[rows.item, rows.person] = rows.cells
+        arrays, scaled = dict(zip(table.names, matrix, strict=True)), set(table.scaled)
+        place = partial(self.sources.place, persons)
+        unknowns = self.derivation.apply(arrays, persons[booklet] if booklet else None, table.rules, place)
+        for position, name in enumerate(table.names):
+            matrix[position] = arrays[name] if name in scaled else NOT_GIVEN
+        person, item = np.nonzero(matrix.T != NOT_GIVEN)
+        rows = Rows(pl.DataFrame(height=len(item)), person, item, matrix[item, person])
+        n_given, highest = self._tally(rows)
+        unknowns = [*findings.unknowns, *(unknown.numbered(persons[ROW]) for unknown in unknowns)]
+        return rows, replace(findings, unknowns=unknowns, n_given=n_given, highest=highest)
+
+    def with_properties(self, examples: pl.DataFrame, constant: Sequence[str]) -> tuple["LongScorer", list[str]]:
+        """Moves the columns that are constant within an item to the item table, whose own columns win.
+
+        Also returns the columns that are constant within neither persons nor items.
+        """
+        table, layout, item = self.table, self.sources.layout, self._positions(examples)
+        example = np.full(table.frame.height, -1)  # any row of each item
+        example[item] = np.arange(len(item))
+        others = [column for column in examples if column.name not in (*constant, layout.item, ROW, ANSWER)]
+        varying = [column.name for column in others if not column.equals(column.gather(example[item]))]
+        if varying and self.derivation.needed:
+            message = f"Items cannot be derived while {listing(varying)} vary within persons and items."
+            remedy = "Leave those columns out, or derive the items beforehand."
+            raise refusal("bad rule", self.sources.name, message, remedy)
+        source, taken = pl.Series(example).replace(-1, None), {*table.frame.columns, *OWN_RULES, *varying}
+        added = [column.gather(source) for column in others if column.name not in taken]
+        if layout.item not in table.frame.columns:
+            added.append(table.frame["item"].alias(layout.item))
+        return replace(self, table=replace(table, frame=table.frame.hstack(added))), varying
+
+    def partitions(
+        self, persons: pl.DataFrame, rows: Rows, varying: Sequence[str], ranges: Sequence[tuple[int, int]]
+    ) -> Iterator[Partition]:
+        """`rows.person` and the ranges count along `persons`."""
+        rules = [self.table.rules[item] for item in self.table.scaled]
+        order = np.argsort(rows.person * self.table.frame.height + rows.item, kind="stable")
+        offsets = np.r_[0, np.cumsum(np.bincount(rows.person, minlength=persons.height))]
+        item = (np.cumsum(self._is_scaled, dtype=np.int32) - 1)[rows.item[order]]
+        cells, columns = rows.cells[order], pick(rows.frame, varying)
+        outcome = outcome_table(rules)[item, cells.astype(np.int16) - FIRST_CELL]
+        answer = np.where(np.array([bool(rule.answers) for rule in rules])[item], cells, np.int8(NOT_GIVEN))
+        for start, stop in ranges:
+            span = slice(offsets[start], offsets[stop])
+            own = columns[order[span]] if varying else pl.DataFrame(height=len(item[span]))
+            given = Given(offsets[start : stop + 1] - offsets[start], item[span], outcome[span], answer[span], own)
+            yield LongPartition(roster=persons[start:stop], text=self.sources.layout.keys, everything=given)
+
+    def dataset(
+        self, names: Sequence[str], varying: Sequence[str], n_persons: int, groups: list[Findings], found: list[Problem]
+    ) -> Dataset:
+        """As yet without partitions. `names` are the persons' columns, and `found` the problems with the columns."""
+        layout, table = self.sources.layout, self.table
+        unknowns = interleaved([unknown for group in groups for unknown in group.unknowns], table.names)
+        problems = [*table.problems, *unknown_problems(unknowns, table.rules), *found]
+        if repeats := [group.repeat for group in groups if group.repeat]:
+            (_, place, item), count = min(repeats), sum(group.n_repeats for group in groups)
+            message = f"The person has a second response to item {item!r} ({counted(count, 'repeat')} in all)."
+            remedy = "Remove the repeats, or set `repeats` if they are ratings or occasions."
+            problems.append(Problem("error", "repeated response", place, message, remedy))
+        if blank := sum(group.n_blank for group in groups):
+            message = f"{counted(blank, 'row')} with no response count as not given."
+            problems.append(Problem("note", "empty response", self.sources.name, message))
+        return Dataset(
+            id=layout.id,
+            **table.described(np.max([group.highest for group in groups], axis=0)[self._is_scaled]),
+            person_columns=tuple(name for name in dict.fromkeys(names) if name not in (ROW, layout.item)),
+            response_columns=tuple(varying),
+            cluster=layout.cluster,
+            n_persons=n_persons,
+            partitions=(),
+            problems=tuple(problems),
+        )
+
+    @property
+    def _is_scaled(self) -> np.ndarray:
+        return self.table.frame["item"].is_in(self.table.scaled).to_numpy()
+
+    def _positions(self, frame: pl.DataFrame) -> np.ndarray:
+        return item_positions(item_names(frame, self.sources), self.table, frame, self.sources)
+
+    def _cells(self, frame: pl.DataFrame, item: np.ndarray) -> tuple[np.ndarray, list[Unknown]]:
+        codes, index = distinct(narrowed(frame[ANSWER]))
+        declared = self.sources.declared_anywhere(str(self.sources.layout.response))
+        cells, unknowns = np.full(len(item), NOT_GIVEN, np.int8), []
+        read, place = set(self.derivation.read), partial(self.sources.place, frame)
+        for position, rows in _rows_by_item(item):
+            if (name := self.table.names[position]) in read:
+                own = index[rows]
+                used, which = np.unique(own, return_inverse=True) if len(codes) > 256 else (range(len(codes)), own)
+                known = self.derivation.look_up(self.table.rules[name], [codes[code] for code in used], declared)
+                cells[rows] = known[which]
+                if len(rows := rows[cells[rows] == UNKNOWN]):
+                    unknowns.append(take_unknown(name, cells, rows, codes, index, place).numbered(frame[ROW]))
+        return cells, unknowns
+
+    def _repeats(self, rows: Rows) -> tuple[tuple[int, str, str] | None, int]:
+        if self.sources.layout.repeats and not self.derivation.needed:
+            return None, 0
+        pairs = rows.person * len(self.table.names) + rows.item
+        if np.diff(np.sort(pairs)).all():
+            return None, 0
+        again = (~pl.Series(pairs).is_first_distinct()).arg_true()
+        row = again[0]
+        return (rows.frame[ROW][row], self.sources.place(rows.frame, row), self.table.names[rows.item[row]]), len(again)
+
+    def _tally(self, rows: Rows) -> tuple[int, np.ndarray]:
+        highest = np.zeros(self.table.frame.height, np.int8)
+        np.maximum.at(highest, rows.item, rows.cells)
+        return len(rows.cells), highest
 
 
-def _score(
-    answers: pl.Series,
-    item: np.ndarray,
-    table: ItemTable,
-    derivation: Derivation,
-    frame: pl.DataFrame,
-    sources: Sources,
-) -> tuple[np.ndarray, list[Unknown]]:
-    codes, index = distinct(narrowed(answers))
-    declared = sources.declared_anywhere(answers.name)
-    cells, unknowns, names = np.full(len(item), NOT_GIVEN, np.int8), [], table.names
-    read, place = set(derivation.read), partial(sources.place, frame)
-    for position, rows in _rows_by_item(item):
-        if (name := names[position]) in read:
-            used, which = (
-                np.unique(index[rows], return_inverse=True) if len(codes) > 256 else (range(len(codes)), index[rows])
-            )
-            cells[rows] = derivation.look_up(table.rules[name], [codes[code] for code in used], declared)[which]
-            if len(rows := rows[cells[rows] == UNKNOWN]):
-                unknowns.append(take_unknown(name, cells, rows, codes, index, place))
-    return cells, unknowns
+def prepare_long(items: Any, examples: pl.DataFrame, sources: Sources) -> LongScorer:
+    """`examples` are the `item_examples` of all the rows."""
+    named = item_names(examples, sources)
+    table = item_table(items, named, examples, examples[ANSWER], sources)
+    present = {table.names[position] for position in np.unique(item_positions(named, table, examples, sources))}
+    return LongScorer(sources, table, plan_derivation(table, present, sources.layout))
+
+
+def load_long(data: Any, items: Any, layout: Layout) -> Dataset:
+    sources, tables = open_long(data, layout)
+    slices = [read_slice(sources, file, part) for file, table in enumerate(tables) for part in table.slices()]
+    types, notes = common_types([seen for _, seen in slices], sources)
+    frame = pl.concat([types.convert(frame) for frame, _ in slices])
+    del slices
+    examples = item_examples(frame, layout)
+    scorer = prepare_long(items, examples, sources)
+    persons, rows, findings = scorer.score(frame)
+    constant = constant_columns(findings.examples, sources)
+    persons, found = enrol(pick(persons, [*constant, ROW]), sources, sources.columns)
+    scorer, varying = scorer.with_properties(examples, constant)
+    if scorer.derivation.needed:
+        rows, findings = scorer.derive(persons, rows, findings)
+    plan = partition(persons, layout.cluster, findings.n_given)
+    if plan.order is not None:
+        persons, rows = persons[plan.order], replace(rows, person=np.argsort(plan.order)[rows.person])
+    dataset = scorer.dataset(persons.columns, varying, persons.height, [findings], notes + found)
+    return replace(dataset, partitions=tuple(scorer.partitions(persons, rows, varying, plan.ranges)))
 
 
 def _rows_by_item(item: np.ndarray) -> list[tuple[int, np.ndarray]]:
     groups = np.split(np.argsort(item.astype(np.int16), kind="stable"), np.cumsum(np.bincount(item))[:-1])
     return [(position, rows) for position, rows in enumerate(groups) if len(rows)]
-
-
-def _persons(frame: pl.DataFrame, sources: Sources) -> tuple[pl.DataFrame, np.ndarray]:
-    """Each person's first row, in the columns that are constant within persons; and each row's person."""
-    first = first_rows(frame, [sources.layout.id])
-    is_first = first == np.arange(len(first), dtype=first.dtype)
-    constant = [c.name for c in frame if c.name == sources.layout.id or (c.name != ROW and _same_as(c, first))]
-    _refuse_varying_keys(frame, constant, first, sources)
-    return pick(frame, [*constant, ROW]).filter(is_first), (np.cumsum(is_first) - 1)[first]
-
-
-def _same_as(column: pl.Series, rows: np.ndarray) -> bool:
-    head = rows[:1000]
-    return column.head(1000).equals(column.gather(head)) and column.equals(column.gather(rows))
-
-
-def _refuse_varying_keys(frame: pl.DataFrame, constant: list[str], first: np.ndarray, sources: Sources) -> None:
-    problems = []
-    for name in (name for name in sources.layout.required if name in frame.columns and name not in constant):
-        row = frame[name].ne_missing(frame[name].gather(first)).arg_true()[0]
-        message = (
-            f"{name!r} is {frame[name][row]!r} here, but {frame[name][int(first[row])]!r} in the person's first row."
-        )
-        remedy = "Give each person one value, and an id that is unique across schools and files."
-        problems.append(Problem("error", "repeated id", sources.place(frame, row), message, remedy))
-    raise_errors(problems)
-
-
-def _repeats(rows: _Rows, table: ItemTable, sources: Sources, allowed: bool) -> list[Problem]:
-    if allowed:
-        return []
-    pairs = rows.person * len(table.names) + rows.item
-    if np.diff(np.sort(pairs)).all():
-        return []
-    again = (~pl.Series(pairs).is_first_distinct()).arg_true()
-    item = table.names[rows.item[again[0]]]
-    message = f"The person has a second response to item {item!r} ({counted(len(again), 'repeat')} in all)."
-    remedy = "Remove the repeats, or set `repeats` if they are ratings or occasions."
-    return [Problem("error", "repeated response", sources.place(rows.frame, again[0]), message, remedy)]
-
-
-def _with_properties(table: ItemTable, rows: _Rows, others: list[str], layout: Layout) -> tuple[ItemTable, list[str]]:
-    """Moves the columns that are constant within an item to the item table, whose own columns win."""
-    example = np.full(table.frame.height, -1)  # any row of each item
-    example[rows.item] = np.arange(len(rows.item))
-    properties = [name for name in others if _same_as(rows.frame[name], example[rows.item])]
-    source = pl.Series(example).replace(-1, None)
-    taken = {*table.frame.columns, "key", "scoring", "max_score"}
-    added = [rows.frame[name].gather(source) for name in properties if name not in taken]
-    if layout.item not in table.frame.columns:
-        added.append(table.frame["item"].alias(layout.item))
-    return replace(table, frame=table.frame.hstack(added)), [name for name in others if name not in properties]
-
-
-def _partitions(
-    rows: _Rows, persons: pl.DataFrame, table: ItemTable, varying: list[str], layout: Layout
-) -> tuple[tuple[Partition, ...], np.ndarray]:
-    rules = [table.rules[item] for item in table.scaled]
-    kept = np.flatnonzero(rows.cells != NOT_GIVEN)
-    plan = partition(persons, layout.cluster, len(kept))
-    person = rows.person[kept] if plan.order is None else np.argsort(plan.order)[rows.person[kept]]
-    persons = persons if plan.order is None else persons[plan.order]
-    kept = kept[np.argsort(person * table.frame.height + rows.item[kept], kind="stable")]
-    offsets = np.r_[0, np.cumsum(np.bincount(person, minlength=persons.height))]
-    item = (np.cumsum(table.frame["item"].is_in(table.scaled).to_numpy(), dtype=np.int32) - 1)[rows.item[kept]]
-    cells, columns = rows.cells[kept], pick(rows.frame, varying)
-    outcome = outcome_table(rules)[item, cells.astype(np.int16) - FIRST_CELL]
-    answer = np.where(np.array([bool(rule.answers) for rule in rules])[item], cells, np.int8(NOT_GIVEN))
-    highest = np.zeros(len(rules), np.int8)
-    np.maximum.at(highest, item, cells)
-
-    def part(start: int, stop: int) -> Partition:
-        span = slice(offsets[start], offsets[stop])
-        own = columns[kept[span]] if varying else pl.DataFrame(height=len(item[span]))
-        given = Given(offsets[start : stop + 1] - offsets[start], item[span], outcome[span], answer[span], own)
-        return LongPartition(roster=persons[start:stop], text=layout.keys, everything=given)
-
-    return tuple(part(*span) for span in plan.ranges), highest
-
-
-def _derive(
-    rows: _Rows,
-    persons: pl.DataFrame,
-    table: ItemTable,
-    derivation: Derivation,
-    varying: list[str],
-    sources: Sources,
-    unknowns: list[Unknown],
-) -> tuple[tuple[Partition, ...], np.ndarray]:
-    """Derivation works on a person's whole row, so the data become wide."""
-    layout = sources.layout
-    if varying:
-        message = f"Items cannot be derived while {listing(varying)} vary within persons and items."
-        raise refusal("bad rule", sources.name, message, "Leave those columns out, or derive the items beforehand.")
-    matrix = np.full((table.frame.height, persons.height), NOT_GIVEN, np.int8)
-    matrix[rows.item, rows.person] = rows.cells
-    arrays = dict(zip(table.names, matrix, strict=True))
-    booklets = persons[layout.booklet] if layout.booklet else None
-    unknowns += derivation.apply(arrays, booklets, table.rules, partial(sources.place, persons))
-    scaled = np.stack([arrays[item] for item in table.scaled])
-    cells = pl.DataFrame(dict(zip(table.scaled, scaled, strict=True)))
-    n_given = int(np.count_nonzero(scaled != NOT_GIVEN))
-    return wide_partitions(persons, cells, n_given, table, layout), scaled.max(axis=1)

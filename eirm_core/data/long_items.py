@@ -15,10 +15,12 @@ from eirm_core.data.sources import Sources
 from eirm_core.data.text import as_code, fold
 
 NO_AND_YES = (["n", "y"], ["no", "yes"], ["f", "t"])
+OWN_RULES = ("key", "scoring", "max_score")
+MOST_LABELS = 1000
 
 
-def item_names(frame: pl.DataFrame, sources: Sources, response: str) -> pl.Series:
-    name = sources.layout.item
+def item_names(frame: pl.DataFrame, sources: Sources) -> pl.Series:
+    name, response = sources.layout.item, str(sources.layout.response)
     if name not in frame.columns and name == Layout.item:
         return pl.repeat(response, frame.height, dtype=pl.Enum([response]), eager=True)
     if name not in frame.columns:
@@ -47,7 +49,7 @@ def item_table(items: Any, named: pl.Series, beside: pl.DataFrame, answers: pl.S
 
 def _own_rules(named: pl.Series, beside: pl.DataFrame, items: pl.Series, sources: Sources) -> list[pl.Series]:
     """Exports of computer tests often repeat an item's key on each of its rows."""
-    if not (names := [name for name in ("key", "scoring", "max_score") if name in beside.columns]):
+    if not (names := [name for name in OWN_RULES if name in beside.columns]):
         return []
     rules = pl.DataFrame([as_text(named).alias("item"), *(as_text(beside[name]) for name in names)]).unique()
     if rules.height > len(items):
@@ -63,7 +65,8 @@ def _natural_labels(answers: pl.Series, rule: Rule, sources: Sources) -> list[st
         return label_codes([label for label in answers.dtype.categories if as_code(label) not in rule.cells])
     if answers.dtype.is_numeric():
         return []
-    labels = sorted({code for code in map(as_code, answers.unique().head(1000)) if code and code not in rule.cells})
+    codes = map(as_code, answers.unique(maintain_order=True).head(MOST_LABELS))
+    labels = sorted({code for code in codes if code and code not in rule.cells})
     if not labels or any(label.lstrip("-").replace(".", "").isdecimal() for label in labels):
         return []
     if labels in NO_AND_YES:

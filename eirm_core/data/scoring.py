@@ -14,16 +14,21 @@ from eirm_core.data.rules import OTHER, Rule
 from eirm_core.data.text import as_code
 
 UNKNOWN = -128
+MOST_CODES = 1000  # unknown ones that are kept for one item
 
 
 @dataclass(frozen=True)
 class Unknown:
-    """Answers to one item that its rule does not cover, and the place of the first."""
+    """Answers to one item that its rule does not cover, and the place of the first. `rows` has each code's first."""
 
     item: str
     codes: tuple[str, ...]
     count: int
     place: str
+    rows: tuple[int, ...]
+
+    def numbered(self, numbers: pl.Series) -> "Unknown":
+        return replace(self, rows=tuple(numbers.gather(list(self.rows))))
 
 
 def narrowed(column: pl.Series) -> pl.Series:
@@ -76,8 +81,23 @@ def take_unknown(
 ) -> Unknown:
     """Records the unknown answers in these rows, and leaves them out so that the checks can go on."""
     cells[rows] = NOT_GIVEN
-    found = dict.fromkeys(str(codes[position]) for position in index[rows[:1000]])
-    return Unknown(item, tuple(found), len(rows), place(int(rows[0])))
+    found: dict[str, int] = {}
+    for row in rows[np.sort(np.unique(index[rows], return_index=True)[1])[:MOST_CODES]].tolist():
+        found.setdefault(str(codes[index[row]]), row)
+    return Unknown(item, tuple(found), len(rows), place(int(rows[0])), tuple(found.values()))
+
+
+def interleaved(unknowns: Iterable[Unknown], items: Sequence[str]) -> list[Unknown]:
+    """One for each item, as if the `numbered` groups of rows that they come from had been read as one."""
+    by_item: dict[str, list[Unknown]] = {item: [] for item in items}
+    for unknown in unknowns:
+        by_item[unknown.item].append(unknown)
+    merged = []
+    for own in filter(None, by_item.values()):
+        firsts = sorted(pair for one in own for pair in zip(one.rows, one.codes, strict=True))
+        codes = tuple(dict.fromkeys(code for _, code in firsts))[:MOST_CODES]
+        merged.append(replace(min(own, key=lambda one: one.rows), codes=codes, count=sum(one.count for one in own)))
+    return merged
 
 
 def unknown_problems(unknowns: Iterable[Unknown], rules: dict[str, Rule]) -> list[Problem]:

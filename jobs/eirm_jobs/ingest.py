@@ -1,7 +1,7 @@
 """From response files to a stored dataset, holding a slice of the responses at a time.
 
-Workers score the slices into scratch files. The driver then reads only ids, clusters and weights, and decides
-the partitions. If clusters are scattered, workers sort each slice. Last, they gather and write the partitions.
+Workers score the slices of wide files into scratch files. The driver then reads only ids, clusters and weights, and
+decides the partitions. If clusters are scattered, workers sort each slice. Last, they gather and write the partitions.
 """
 
 import os
@@ -19,7 +19,7 @@ import polars as pl
 from eirm_core.data import columns, storage
 from eirm_core.data.dataset import Dataset
 from eirm_core.data.layout import Layout
-from eirm_core.data.load import load
+from eirm_core.data.long_rows import open_long
 from eirm_core.data.partitioning import Partitioning, partition
 from eirm_core.data.partitions import WidePartition, cell_matrix
 from eirm_core.data.persons import covariate_notes, enrol, no_rows
@@ -30,6 +30,7 @@ from eirm_core.data.sources import input_hash
 from eirm_core.data.stored import StoredPartition, is_dataset, publish, read_manifest, write_partition
 from eirm_core.data.wide import Scorer, Tally, look_up_tables, prepare
 from eirm_core.engine import Engine
+from eirm_jobs.ingest_long import ingest_long
 
 BATCH_CELLS = 32_000_000  # gathered by one task; the more, the fewer reads from scattered slices
 VERSION_PREFIX = "data-"
@@ -89,13 +90,10 @@ def _earlier_version(destination: str) -> str | None:
 
 
 def _ingest_long(responses: Any, items: Any, layout: Layout, folder: str, engine: Engine) -> Dataset:
-    """A person's rows may be anywhere in a long file, so it is read whole."""
-    dataset = load(responses, items, layout)
-    stored = (
-        write_partition(part, folder, number, dataset.person_columns, dataset.response_columns)
-        for number, part in enumerate(dataset.partitions)
-    )
-    return replace(dataset, partitions=tuple(stored))
+    sources, tables = open_long(responses, layout)
+    scratch = storage.join(folder, "scratch")
+    dataset = ingest_long(sources, list(_park(tables, scratch)), items, folder, scratch, engine)
+    return replace(dataset, input_hash=input_hash(responses, items, layout))
 
 
 def _ingest_wide(responses: Any, items: Any, layout: Layout, folder: str, engine: Engine) -> Dataset:

@@ -12,7 +12,7 @@ import polars as pl
 from eirm_core.data import storage
 from eirm_core.data.columns import as_text
 from eirm_core.data.problems import refusal
-from eirm_core.data.readers.table import ROW, SLICE_CELLS, Header, Slice, Table, numbered
+from eirm_core.data.readers.table import SLICE_CELLS, Header, Slice, Table, numbered
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,20 @@ class FrameSlice:
 
     def parked(self, uri: str) -> Slice:
         write_parquet(self.frame, uri)
-        return ParquetSlice(uri, 0, self.frame.height)
+        return ParkedSlice(uri)
+
+
+@dataclass(frozen=True)
+class ParkedSlice:
+    """Read by Polars alone, since the name `ROW` does not survive the way through pyarrow."""
+
+    uri: str
+
+    def read(self, coded: Collection[str] = ()) -> pl.DataFrame:
+        return pl.read_parquet(storage.read_bytes(self.uri))
+
+    def parked(self, uri: str) -> Slice:
+        return self
 
 
 @dataclass(frozen=True)
@@ -34,8 +47,7 @@ class ParquetSlice:
     stop: int
 
     def read(self, coded: Collection[str] = ()) -> pl.DataFrame:
-        frame = read_rows(self.uri, self.start, self.stop)
-        return frame if ROW in frame.columns else numbered(frame, self.start + 1)
+        return numbered(read_rows(self.uri, self.start, self.stop), self.start + 1)
 
     def parked(self, uri: str) -> Slice:
         return self

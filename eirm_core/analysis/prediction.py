@@ -19,6 +19,7 @@ from eirm_core.model.person_design import dense
 from eirm_core.model.responses import ITEM_ROW
 from eirm_core.model.shard import Shard
 from eirm_core.results.fit import Fit
+from eirm_core.scoring.modes import TabulatedModes
 
 TYPES = ("response", "probabilities", "link")
 CHUNK = 50_000  # cases
@@ -90,10 +91,13 @@ def _conditional_modes(fit: Fit, applied: Applied) -> np.ndarray:
     prior_means = applied.prior_means(values, known)
     dataset, order = applied.new.answered(fit.specification.missing)
     model = applied.model(dataset, values)
-    modes, start = np.zeros(prior_means.shape), 0
+    tabulated, modes, start = TabulatedModes.of(model, values, prior_means), np.zeros(prior_means.shape), 0
     for shard in applied.engine.sweep(lambda arrays: Shard(**arrays), model.sources):
+        rows, start = order[start + shard.row], start + len(shard)
+        if tabulated:
+            modes[rows] = tabulated.at(shard, prior_means[rows])[0, :, None] - prior_means[rows]
+            continue
         for batch in batches(shard, model.cells, values, 1):
-            rows, factors = order[start + shard.row[batch.persons]], values.factors[shard.stratum[batch.persons]]
-            modes[rows] = np.einsum("nde,ne->nd", factors, standardised(batch, prior_means[rows], factors)[1].mode()[0])
-        start += len(shard)
+            own, factors = rows[batch.persons], values.factors[shard.stratum[batch.persons]]
+            modes[own] = np.einsum("nde,ne->nd", factors, standardised(batch, prior_means[own], factors)[1].mode()[0])
     return modes

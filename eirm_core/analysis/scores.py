@@ -1,5 +1,6 @@
 """Scores of single persons."""
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -11,12 +12,13 @@ from eirm_core.analysis.applying import apply, estimated_effects, is_stored, req
 from eirm_core.engine import Engine
 from eirm_core.errors import InputError
 from eirm_core.estimation.accuracy import Accuracy
-from eirm_core.estimation.solution import Solution
+from eirm_core.estimation.solution import Moments, Solution
 from eirm_core.model.grouping import Units
 from eirm_core.model.model import Model
 from eirm_core.model.new_data import NewData, read_ids
 from eirm_core.results.fit import Fit
 from eirm_core.scoring.estimators import known_method, score_columns
+from eirm_core.scoring.modes import TabulatedModes
 
 LEVEL_SPAN = 4.0  # standard deviations of the schools' effects that the grid allows for
 
@@ -70,7 +72,8 @@ def accuracy_reaching(model: Model, regression: np.ndarray, departures: np.ndarr
 
 def _posterior_scores(fit: Fit, solution: Solution, method: str, residual: bool, engine: Engine) -> pl.DataFrame:
     """Partition by partition, so that millions of persons are held only once."""
-    parts, tables = _integrating_for(method, solution).persons(engine, residual), []
+    parts = _modes(solution, residual, engine) if method == "map" else solution.persons(engine, residual)
+    tables = []
     for (moments, responded), partition in zip(parts, solution.dataset.partitions, strict=True):
         moments = moments.transformed(np.linalg.inv(fit.frozen.rotation))
         found = np.where(responded[:, None, None], np.stack([moments.mean, moments.sd], 2), np.nan)
@@ -84,11 +87,13 @@ def _as_given(fit: Fit, solution: Solution, table: pl.DataFrame) -> pl.DataFrame
     return table
 
 
-def _integrating_for(method: str, solution: Solution) -> Solution:
-    accuracy = copy(solution.accuracy)
-    if method == "map":
-        accuracy.nodes = 1  # the one node stands at the mode
-    return replace(solution, accuracy=accuracy)
+def _modes(solution: Solution, residual: bool, engine: Engine) -> Iterator[tuple[Moments, np.ndarray]]:
+    model, values, accuracy = solution.model, solution.values, copy(solution.accuracy)
+    ends = values.means[:, None] + accuracy.reach * [[-1], [1]]
+    if not model.design.persons.levels and (tabulated := TabulatedModes.of(model, values, ends)):
+        return engine.sweep(partial(tabulated.of_persons, residual), model.sources)
+    accuracy.nodes = 1  # the one node stands at the mode
+    return replace(solution, accuracy=accuracy).persons(engine, residual)
 
 
 def _in_order(table: pl.DataFrame, ids: pl.Series) -> pl.DataFrame:

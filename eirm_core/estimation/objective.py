@@ -64,6 +64,7 @@ class Objective:
         self.sandwich = spec.is_weighted or bool(spec.cluster)
         self.steps = [Step(number + 1, "counts", np.nan, None, 0) for number in range(model.n_sweeps)]
         self.gap: float | None = None
+        self._gram: np.ndarray | None = None
 
     def evaluate(self, x: np.ndarray, need: Need, purpose: str, rules: Rules | None = None) -> Point:
         values, empty = self.model.parameters.values(x), np.zeros(0)
@@ -77,9 +78,10 @@ class Objective:
         factors = values.factors if isinstance(rules.persons, Grid) else _kept_from_zero(values, information)
         precisions = np.linalg.inv(factors @ factors.mT) if need >= Need.CURVATURE else None
         scale = self.model.census.weight_scale
-        sums = self._sweep(
-            Sweep(need, values, integrand, rules.levels, scale, precisions, columns, self.sandwich), rules, purpose
+        sweep = Sweep(
+            need, values, integrand, rules.levels, scale, precisions, columns, self.sandwich, self._gram is None
         )
+        sums = self._sweep(sweep, rules, purpose)
         penalty, penalty_gradient, penalty_curvature = self.priors.at(values)
         point = Point(x, sums.log_likelihood + penalty, sums.log_likelihood, rules, empty, Curvature.empty(), empty)
         if need == Need.VALUE or not np.isfinite(point.value):
@@ -90,6 +92,9 @@ class Objective:
         point = replace(point, gradient=gradient @ jacobian)
         if need == Need.GRADIENT:
             return point
+
+        assert precisions is not None
+        self._recall_gram(population.gram, precisions)
 
         def complete(observed: bool) -> sparse.csr_array:
             blocks = integrand.curvature(sums.cells, observed)
@@ -116,6 +121,15 @@ class Objective:
             of_priors = jacobian.T @ assembled([penalty_curvature], values.size) @ jacobian
             point = replace(point, meat=columns.widened(meat) * n / max(n - 1, 1) + of_priors)
         return self._completed(replace(point, information=observed), integrand, sums, columns)
+
+    def _recall_gram(self, gram: np.ndarray, precisions: np.ndarray) -> None:
+        """With one stratum and no classes, the given regressors' products change only by the precision."""
+        n_dimensions = precisions.shape[1]
+        size = self.model.design.persons.n_given * n_dimensions
+        if self._gram is not None:
+            gram[:size, :size] = np.kron(self._gram, precisions[0])
+        elif len(precisions) == 1 and not self.model.design.spec.classes:
+            self._gram = gram[:size:n_dimensions, :size:n_dimensions] / precisions[0, 0, 0]
 
     def _completed(self, point: Point, integrand: Integrand, sums: Sums, columns: Columns) -> Point:
         """Where Louis' identity gives out, differences of the gradient take over, which is exact for any rule."""

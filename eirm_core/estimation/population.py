@@ -32,14 +32,17 @@ class PopulationTally:
         ]
         self._sums = [a + b for a, b in zip(parts, self._sums, strict=True)] if self._sums else parts
 
-    def sums(self, precisions: np.ndarray | None) -> list[np.ndarray]:
-        """The first fields of `PopulationSums`. The Gram matrix is left empty without `precisions`."""
+    def sums(self, precisions: np.ndarray | None, with_given: bool) -> list[np.ndarray]:
+        """The first fields of `PopulationSums`. The Gram matrix is left empty without `precisions`.
+
+        Unless `with_given`, its block for the regressors that the data give is left at zero.
+        """
         products, factor_score = self._sums
         n_varying, fixed = products.shape[1], self.shard.regressors
         moments = products[:, :, n_varying - 1 :]
         of_fixed = np.stack([self._by_stratum(fixed, column) for column in moments[:, -1].T], -1)
         of_varying, factor_score = self._by_stratum(moments), self._by_stratum(factor_score)
-        gram = np.zeros(0) if precisions is None else self._gram(products[:, :, :n_varying], precisions)
+        gram = np.zeros(0) if precisions is None else self._gram(products[:, :, :n_varying], precisions, with_given)
         return [np.concatenate([of_fixed, of_varying], 1), factor_score, gram]
 
     def _by_stratum(self, by_person: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -48,13 +51,13 @@ class PopulationTally:
             return (summing(self.shard.stratum, self.n_strata, weights) @ flat).reshape(shape)
         return ((np.ones(len(flat)) if weights is None else weights) @ flat).reshape(shape)
 
-    def _gram(self, products: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+    def _gram(self, products: np.ndarray, precisions: np.ndarray, with_given: bool) -> np.ndarray:
         n_regressors = self.shard.regressors.shape[1] + products.shape[1] - 1
         gram = np.zeros((n_regressors * precisions.shape[1],) * 2)
-        for stratum in np.unique(self.shard.stratum) if n_regressors else ():
+        for stratum in np.flatnonzero(np.bincount(self.shard.stratum)) if n_regressors else ():
             rows = self.shard.stratum == stratum if self.n_strata > 1 else slice(None)
             fixed, own = self.shard.regressors[rows], products[rows]
-            scaled, mixed = fixed * np.sqrt(own[:, -1, -1:]), fixed.T @ own[:, -1, :-1]
+            scaled, mixed = fixed * np.sqrt(own[:, -1, -1:]) if with_given else fixed[:0], fixed.T @ own[:, -1, :-1]
             gram += np.kron(
                 np.block([[scaled.T @ scaled, mixed], [mixed.T, own[:, :-1, :-1].sum(0)]]), precisions[stratum]
             )

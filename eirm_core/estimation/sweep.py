@@ -35,6 +35,7 @@ class Sweep:
     """
     precisions : (n_strata, d, d) for the regressors' curvature
     columns    : given when the spread of the scores is wanted
+    with_gram  : False if the driver has the products of the given regressors from an earlier pass
     """
 
     need: Need
@@ -45,6 +46,7 @@ class Sweep:
     precisions: np.ndarray | None
     columns: Columns | None
     sandwich: bool
+    with_gram: bool
 
     def __call__(self, arrays: Arrays) -> Sums:
         shard = Shard(**arrays)
@@ -71,7 +73,7 @@ class Sweep:
         if self.need == Need.VALUE:
             return Sums(log_likelihood, reach)
         of_population = [
-            *population.sums(self.precisions),
+            *population.sums(self.precisions, self.with_gram),
             nesting.class_sizes(unit_weight),
             nesting.unit_sums(unit_weight),
         ]

@@ -34,8 +34,12 @@ class Peak:
         return np.hstack([terms.slope, (summing(cell) @ np.hstack(of_cells))[cell]])
 
     def estimates(self, sums: np.ndarray) -> np.ndarray:
-        found, precision = np.empty((2, len(sums))), self.prior.sd**-2
-        kernels.summit(sums.reshape(len(sums), 2 + self.warm, -1), self.nodes, self.prior.mean, precision, found)
+        return self.under(sums, np.full(len(sums), float(self.prior.mean)), np.full(len(sums), self.prior.sd**-2.0))
+
+    def under(self, sums: np.ndarray, mean: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        """With a prior for each person."""
+        found, mean = np.empty((2, len(sums))), np.ascontiguousarray(mean)
+        kernels.summit(sums.reshape(len(sums), 2 + self.warm, -1), self.nodes, mean, precision, found)
         return np.array([self.ruler.theta(found[0]), (found[1] + precision) ** -0.5])
 
 

@@ -20,7 +20,7 @@ def _quintic(y: np.ndarray, t: float) -> float:
 
 
 @kernel
-def summit(sums: np.ndarray, nodes: np.ndarray, mean: float, precision: float, out: np.ndarray) -> None:
+def summit(sums: np.ndarray, nodes: np.ndarray, mean: np.ndarray, precision: np.ndarray, out: np.ndarray) -> None:
     """Find the highest maximum of a function whose derivative is S + J / 2I - precision (theta - mean).
 
     sums : (n_persons, 2 or 3, n_nodes) holds S, I and perhaps J
@@ -31,7 +31,7 @@ def summit(sums: np.ndarray, nodes: np.ndarray, mean: float, precision: float, o
     for person in range(len(sums)):
         own = sums[person]
         for node in range(n_nodes):
-            slope[node] = own[0, node] - precision * (nodes[node] - mean)
+            slope[node] = own[0, node] - precision[person] * (nodes[node] - mean[person])
         if len(own) == 3:
             for node in range(n_nodes):
                 slope[node] += own[2, node] / (2 * own[1, node] + 1e-300)

@@ -8,6 +8,7 @@ from scipy.special import expit, softmax
 from scipy.stats import norm
 
 from eirm_core import InputError, Layout, fit, load_fit, to_long
+from eirm_core.scoring.modes import TabulatedModes
 from verbal_aggression import BINARY, ITEMS, LONG, NAMES, SCHOOLS, WIDE, fitted
 
 LLTM = "~ btype + mode + Anger + (1 | id) + (1 | item) + (1 | school)"
@@ -207,3 +208,18 @@ def test_a_person_far_from_those_of_the_fit_is_scored_exactly():
 def test_refusals(settings, call, message):
     with pytest.raises(InputError, match=message):
         call(fitted(**settings))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"model": "gpcm", "group": "Gender"}, {"formula": "~ 0 + item + Anger + (1 | id)"}]
+)
+def test_modes_from_tables_are_those_of_newtons_method(settings, monkeypatch):
+
+    model, made, make = fit(WIDE, ITEMS, **settings), [], TabulatedModes.of
+    found = []
+    for way in (lambda *given: made.append(make(*given)) or made[-1], lambda *_: None):
+        monkeypatch.setattr(TabulatedModes, "of", way)
+        scores = model.scores("map", residual=True).drop("id").to_numpy().ravel()
+        found.append(np.append(scores, model.predict()["expected"]))
+    assert len(made) == 2 and all(made)
+    assert_allclose(*found, atol=1e-5)

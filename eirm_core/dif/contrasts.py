@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 
 from eirm_core.dif.split import SHIFT, TILT, SplitModel
 from eirm_core.estimation.objective import Point
@@ -68,18 +69,21 @@ class Departures:
 
     def against(self, anchors: np.ndarray) -> Contrast:
         held, tested = np.repeat(anchors, 2) & self.known, self.known.copy()
-        precision, response = np.linalg.inv(self.bread[np.ix_(held, held)]), self.response[held]
-        linking = -np.linalg.pinv(response.T @ precision @ response) @ response.T @ precision
-        misfit = precision + precision @ response @ linking
+        precision, response = _Inverse(self.bread[np.ix_(held, held)]).corner(), self.response[held]
+        pull = precision @ response
+        linking = -np.linalg.pinv(response.T @ pull) @ pull.T
+        misfit = precision + pull @ linking
         rows, others = np.diag(tested.astype(float)), np.flatnonzero(~held)
         rows[np.ix_(others, held)] = self.response[others] @ linking - self.bread[np.ix_(others, held)] @ misfit
+        # The anchors' misfit is its own covariance, and is uncorrelated with the others' departures.
+        bread = _embedded(rows[others] @ self.bread @ rows[others].T, ~held)
         # An anchor gets the estimate that it would have if it alone were let go.
         item = np.flatnonzero(held) // 2
         if len(np.unique(item)) > 1:
-            rows[np.ix_(held, held)] = _solved_by_item(misfit, item)
+            rows[np.ix_(held, held)] = alone = _solved_by_item(misfit, item, misfit)
+            bread[np.ix_(held, held)] = _solved_by_item(misfit, item, alone.T)
         else:
             tested[held] = False
-        bread = rows @ self.bread @ rows.T
         covariance = bread if self.covariance is self.bread else rows @ self.covariance @ rows.T
         return _contrast(tested, rows @ self.estimate, covariance, bread, linking @ self.estimate[held])
 
@@ -89,15 +93,21 @@ class Unlinked:
 
     def __init__(self, split: SplitModel, point: Point) -> None:
         self.split, self.point, free = split, point, split.unlinked
-        bread = _embedded(np.linalg.inv(point.information[np.ix_(free, free)]), free)
-        self.x = point.x + bread @ point.gradient
-        self.responses = [bread @ -point.information[:, scale] for scale in split.scale]
+        inverse, first = _Inverse(point.information[np.ix_(free, free)]), free[: split.n_common].sum()
+        pulls = np.column_stack([point.gradient, -point.information[:, np.concatenate(split.scale)]])
+        moves = np.zeros(pulls.shape)
+        moves[free] = inverse.times(pulls[free])
+        self.x = point.x + moves[:, 0]
+        self.responses = np.hsplit(moves[:, 1:], np.cumsum([len(scale) for scale in split.scale])[:-1])
+        bread, meat = inverse.corner(first), None if point.meat is None else point.meat[np.ix_(free, free)]
         self.groups, self._latest = [], dict[int, tuple[np.ndarray, Contrast]]()
         for own, response in zip(split.departure.reshape(len(split.scale), -1), self.responses, strict=True):
             known = own >= 0
-            rows = bread[own] * known[:, None]
-            block = rows[:, own] * known
-            covariance = block if point.meat is None else rows @ point.meat @ rows.T
+            places = own[known] - split.n_common
+            block = covariance = _embedded(bread[np.ix_(places, places)], known)
+            if meat is not None:
+                columns = inverse.times(np.arange(len(meat))[:, None] == first + places)
+                covariance = _embedded(columns.T @ meat @ columns, known)
             self.groups.append(
                 Departures(known, self.x[own] * known, covariance, block, response[own] * known[:, None])
             )
@@ -124,7 +134,7 @@ def anchored(
 ) -> list[Contrast]:
     """`rough`, with the items that are no anchors taken from the exact fit under these anchors."""
     free = split.free_under(anchors)
-    bread = np.linalg.inv(point.information)
+    bread = _Inverse(point.information).corner()
     matrices = [_embedded(m, free) for m in (bread if point.meat is None else bread @ point.meat @ bread, bread)]
     found = []
     for own, contrast in zip(split.departure.reshape(len(rough), -1), rough, strict=True):
@@ -142,6 +152,24 @@ def own_blocks(matrix: np.ndarray) -> np.ndarray:
     return np.einsum("iaib->iab", matrix.reshape(len(matrix) // 2, 2, -1, 2))
 
 
+class _Inverse:
+    """Of a symmetric matrix, by its Cholesky factor. Away from an optimum the information may have none."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self.root, is_indefinite = lapack.dpotrf(matrix.T, lower=True)
+        self.whole = np.linalg.inv(matrix) if is_indefinite or not matrix.size else None
+
+    def times(self, right: np.ndarray) -> np.ndarray:
+        return lapack.dpotrs(self.root, right, lower=True)[0] if self.whole is None else self.whole @ right
+
+    def corner(self, first: int = 0) -> np.ndarray:
+        """The rows and columns from `first` on, which need only the same corner of the factor."""
+        if self.whole is not None:
+            return self.whole[first:, first:]
+        lower = lapack.dpotri(self.root[first:, first:], lower=True)[0]
+        return lower.T + np.tril(lower, -1)
+
+
 def _contrast(
     tested: np.ndarray, estimate: np.ndarray, covariance: np.ndarray, bread: np.ndarray, rescaling: np.ndarray
 ) -> Contrast:
@@ -152,16 +180,18 @@ def _contrast(
     return Contrast(np.where(tested, estimate, np.nan).reshape(-1, 2), covariance * both, bread * both, rescaling)
 
 
-def _solved_by_item(matrix: np.ndarray, item: np.ndarray) -> np.ndarray:
-    """Each item's rows, solved against that item's own block of the diagonal."""
+def _solved_by_item(matrix: np.ndarray, item: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Each item's rows of `right`, solved against that item's own block of the matrix's diagonal."""
     solved, size = np.empty(matrix.shape), np.bincount(item)[item]
     for n in np.unique(size):
         rows = np.flatnonzero(size == n).reshape(-1, n)
-        solved[rows] = np.linalg.inv(matrix[rows[:, :, None], rows[:, None]]) @ matrix[rows]
+        solved[rows] = np.linalg.inv(matrix[rows[:, :, None], rows[:, None]]) @ right[rows]
     return solved
 
 
 def _embedded(matrix: np.ndarray, free: np.ndarray) -> np.ndarray:
+    if free.all():
+        return matrix
     whole = np.zeros((len(free), len(free)))
     whole[np.ix_(free, free)] = matrix
     return whole

@@ -23,8 +23,9 @@ def conditional(cells: np.ndarray, n_with_total: np.ndarray, weights: Pair, sums
     (first, log_weight), (expected, information) = weights, sums
     places, starts = _places(cells, first)
     chance, log_gamma = _chances(starts, log_weight[places])
-    value, row, mass = 0.0, np.zeros(len(places)), np.zeros(len(n_with_total))
-    for total in np.flatnonzero(n_with_total):
+    totals, mass = np.flatnonzero(n_with_total), np.zeros(len(n_with_total))
+    value, row, rows = 0.0, np.zeros(len(places)), np.zeros((len(totals), len(places)))
+    for number, total in enumerate(totals):
         value += n_with_total[total] * log_gamma[total]
         mass[:], row[:] = 0.0, 0.0
         mass[total] = 1.0
@@ -32,7 +33,8 @@ def conditional(cells: np.ndarray, n_with_total: np.ndarray, weights: Pair, sums
         for k in range(len(places)):
             expected[places[k]] += n_with_total[total] * row[k]
             information[places[k], places[k]] += n_with_total[total] * row[k]
-        _add_outer(information, places, row, -n_with_total[total])
+            rows[number, k] = math.sqrt(n_with_total[total]) * row[k]
+    _subtract_squares(information, places, rows)
     reaching = n_with_total.copy()
     for j in range(len(cells) - 1, 0, -1):
         after = reaching * chance[starts[j] + j]
@@ -49,14 +51,27 @@ def conditional(cells: np.ndarray, n_with_total: np.ndarray, weights: Pair, sums
 
 
 @kernel
+def roughly_conditional(cells: np.ndarray, n_with_total: np.ndarray, weights: Pair, sums: Pair) -> float:
+    """With the joint likelihood's information, which is off by about 1 part in the test's length."""
+    (first, log_weight), (expected, information) = weights, sums
+    joint(cells, n_with_total, weights, (np.zeros(len(expected)), information))
+    places, starts = _places(cells, first)
+    (chance, log_gamma), counts = _chances(starts, log_weight[places]), np.zeros(len(places))
+    _descend(chance, starts, len(cells), n_with_total.copy(), counts)
+    for k in range(len(places)):
+        expected[places[k]] += counts[k]
+    return (n_with_total * log_gamma).sum()
+
+
+@kernel
 def joint(cells: np.ndarray, n_with_total: np.ndarray, weights: Pair, sums: Pair) -> float:
     """Each total's theta is maximised out, so the derivatives are those of the profile likelihood."""
     (first, log_weight), (expected, information) = weights, sums
     places, starts = _places(cells, first)
-    own, value = log_weight[places], 0.0
-    p, slope = np.zeros(len(places)), np.zeros(len(places))
-    for total in np.flatnonzero(n_with_total):
-        n, theta, low, high = n_with_total[total], 0.0, -np.inf, np.inf
+    own, totals, value, theta = log_weight[places], np.flatnonzero(n_with_total), 0.0, 0.0
+    p, slopes = np.zeros(len(places)), np.zeros((len(totals), len(places)))
+    for number, total in enumerate(totals):
+        n, slope, low, high = n_with_total[total], slopes[number], -np.inf, np.inf
         for _ in range(200):
             log_normaliser, mean, variance = _at_theta(starts, own, theta, p, slope)
             if abs(mean - total) < 1e-10:
@@ -70,7 +85,8 @@ def joint(cells: np.ndarray, n_with_total: np.ndarray, weights: Pair, sums: Pair
                 expected[places[k]] += n * p[k]
                 for other in range(starts[j], k + 1):
                     information[places[k], places[other]] += n * p[k] * ((k == other) - p[other])
-        _add_outer(information, places, slope, -n / variance)
+        slope *= math.sqrt(n / variance)
+    _subtract_squares(information, places, slopes)
     return value
 
 
@@ -110,21 +126,26 @@ def _chances(starts: np.ndarray, log_weight: np.ndarray) -> tuple[np.ndarray, np
 @kernel
 def _descend(chance: np.ndarray, starts: np.ndarray, n_cells: int, mass: np.ndarray, counts: np.ndarray) -> None:
     """`mass` has persons by their total on the first cells. Adds how many give each score above 0, and uses it up."""
-    low, high = 0, starts[n_cells]
+    low, high, after = 0, starts[n_cells], np.empty(len(mass))
     for j in range(n_cells - 1, -1, -1):
         while low < high and mass[low] < NEGLIGIBLE:
             low += 1
         while low < high and mass[high] < NEGLIGIBLE:
             high -= 1
         top, zero = starts[j + 1] - starts[j], starts[j] + j
-        for total in range(low, high + 1):
-            persons = mass[total]
-            mass[total] = persons * chance[zero, total]
-            for a in range(1, min(top, total) + 1):
-                moved = persons * chance[zero + a, total]
-                mass[total - a] += moved
-                counts[starts[j] + a - 1] += moved
-        low = max(0, low - top)
+        # Unsigned indices need no test for negative ones, so these loops are vectorised.
+        for total in range(np.uint64(max(0, low - top)), np.uint64(low)):
+            after[total] = 0.0
+        for total in range(np.uint64(low), np.uint64(high + 1)):
+            after[total] = mass[total] * chance[zero, total]
+        for a in range(1, top + 1):
+            count = 0.0
+            for total in range(np.uint64(max(low, a)), np.uint64(high + 1)):
+                moved = mass[total] * chance[zero + a, total]
+                after[total - np.uint64(a)] += moved
+                count += moved
+            counts[starts[j] + a - 1] += count
+        low, mass, after = max(0, low - top), after, mass
 
 
 @kernel
@@ -153,11 +174,12 @@ def _at_theta(
 
 
 @kernel
-def _add_outer(lower: np.ndarray, places: np.ndarray, vector: np.ndarray, times: float) -> None:
+def _subtract_squares(lower: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
+    squares = rows.T @ rows
     for k in range(len(places)):
-        lower[places[k], places[k]] += times * vector[k] ** 2
+        lower[places[k], places[k]] -= squares[k, k]
         for other in range(k):
-            _add_pair(lower, places[k], places[other], times * vector[k] * vector[other])
+            _add_pair(lower, places[k], places[other], -squares[k, other])
 
 
 @kernel

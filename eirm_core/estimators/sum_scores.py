@@ -1,7 +1,7 @@
 """Conditional and joint maximum likelihood. Both see a person only through the cells taken and the sum score."""
 
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -20,7 +20,11 @@ from eirm_core.results.fit import Fit
 MAX_STEPS = 5_000
 TOLERANCE = 1e-7  # logits
 LONGEST_STEP = 3.0
+LONG_BOOKLET = 200  # steps, from which conditional likelihood finds its way by rough information
+MAX_ROUGH_PASSES = 12
 UNINFORMED = 1e-9  # information, as a share of what the responses could give at most
+
+Factor = tuple[np.ndarray, bool]
 
 
 class Likelihood:
@@ -28,7 +32,8 @@ class Likelihood:
 
     def __init__(self, problem: Problem, own: np.ndarray) -> None:
         cells, parameters = problem.model.cells, problem.model.parameters
-        self.kernel = score_kernels.conditional if problem.spec.method == "cml" else score_kernels.joint
+        is_conditional = problem.spec.method == "cml"
+        self.kernel = score_kernels.conditional if is_conditional else score_kernels.joint
         self.first = cells.first_predictor
         places = parameters.positions.coefficients[:, 0, 0]
         self.logits, self.logit_offset = parameters.matrix[places][:, own], parameters.offset[places]
@@ -49,16 +54,44 @@ class Likelihood:
             (own, np.bincount(totals, minlength=n_steps[own].sum() + 1).astype(float))
             for own, totals in zip(taken, booklets["score"].to_list(), strict=True)
         ]
+        self.can_be_rough = is_conditional and any(len(counts) > LONG_BOOKLET for _, counts in self.booklets)
         self.size = self.matrix.power(2).T @ np.bincount(problem.cell)[cells.of_predictor]
 
-    def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The log-likelihood, its gradient and the information."""
+    def __call__(self, x: np.ndarray, roughly: bool) -> tuple[float, np.ndarray, np.ndarray]:
+        """The log-likelihood, its gradient and the information. Only the last can be rough."""
         log_weight = self.matrix @ x + self.offset
         value, expected, lower = self.observed @ log_weight, np.zeros(len(log_weight)), np.zeros(2 * log_weight.shape)
         for cells, n_with_total in self.booklets:
-            value -= self.kernel(cells, n_with_total, (self.first, log_weight), (expected, lower))
+            kernel = score_kernels.roughly_conditional if roughly and len(n_with_total) > LONG_BOOKLET else self.kernel
+            value -= kernel(cells, n_with_total, (self.first, log_weight), (expected, lower))
         information = self.matrix.T @ (self.matrix.T @ (lower + np.tril(lower, -1).T)).T
         return value, self.matrix.T @ (self.observed - expected), information
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Directions in which to move, as a matrix that is never formed: (I - shift mean')[:, kept] * scale."""
+
+    kept: np.ndarray
+    shift: np.ndarray
+    mean: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, kept: np.ndarray, shift: np.ndarray, mean: np.ndarray, size: np.ndarray) -> "Basis":
+        """Each direction has the length 1, where the parameters' squares are weighted by `size`."""
+        squares = size * (1 - 2 * shift * mean) + size @ shift**2 * mean**2
+        return cls(kept, shift, mean, squares[kept] ** -0.5)
+
+    def project(self, array: np.ndarray) -> np.ndarray:
+        """array @ basis."""
+        return (array[..., self.kept] - np.multiply.outer(array @ self.shift, self.mean[self.kept])) * self.scale
+
+    def combine(self, array: np.ndarray) -> np.ndarray:
+        """array @ basis'."""
+        whole = np.zeros((*array.shape[:-1], len(self.shift)))
+        whole[..., self.kept] = array * self.scale
+        return whole - np.multiply.outer(whole @ self.mean, self.shift)
 
 
 def estimate(problem: Problem) -> Fit:
@@ -69,28 +102,38 @@ def estimate(problem: Problem) -> Fit:
     if not likelihood.booklets:
         raise DesignError(f"Every person has the lowest or highest possible sum, so '{method}' has nothing to go on.")
     x, basis = _origin(problem, likelihood, model.start[own])
-    point, passes, names = likelihood(x), 1, [model.parameters.names[k] for k in own]
-    basis = basis / np.sqrt(likelihood.size @ basis**2)
-    while True:
-        factor = _factor(point[2], basis, names)
-        step = basis @ cho_solve(factor, point[1] @ basis)
-        length = np.abs(likelihood.logits @ step).max()
-        if (converged := length < TOLERANCE) or passes >= problem.spec.max_passes:
-            break
-        step *= min(1, LONGEST_STEP / length)
-        while (trial := likelihood(x + step))[0] < point[0] - 1e-10 * abs(point[0]):
-            step, passes = step / 2, passes + 1
-        x, point, passes = x + step, trial, passes + 1
+    x, value, factor, converged, passes = _maximise(problem, likelihood, x, basis, own)
     full = model.start * np.equal(model.parameters.sides, sides.VARIANCE)
-    full[own], covariance = x, basis @ cho_solve(factor, basis.T)
-    notes = _notes(problem, likelihood, is_centred=basis.shape[1] < len(own))
-    fit = assemble(
-        problem, full, covariance, own, converged=converged, passes=passes, deviance=-2 * point[0], notes=notes
-    )
+    full[own], n_free = x, len(basis.kept)
+    covariance = basis.combine(basis.combine(cho_solve(factor, np.eye(n_free))).T)
+    notes = _notes(problem, likelihood, is_centred=n_free < len(own))
+    fit = assemble(problem, full, covariance, own, converged=converged, passes=passes, deviance=-2 * value, notes=notes)
     if method == "jml":
         n_persons = fit.n_persons - likelihood.n_lowest - likelihood.n_highest
         fit = replace(fit, n_persons=n_persons, n_responses=likelihood.n_responses)
-    return replace(fit, n_parameters=basis.shape[1])
+    return replace(fit, n_parameters=n_free)
+
+
+def _maximise(
+    problem: Problem, likelihood: Likelihood, x: np.ndarray, basis: Basis, own: np.ndarray
+) -> tuple[np.ndarray, float, Factor, bool, int]:
+    """Newton's method, which ends on exact information: x, the log-likelihood, that factor, convergence and passes."""
+    names, roughly = [problem.model.parameters.names[k] for k in own], likelihood.can_be_rough
+    point, passes = likelihood(x, roughly), 1
+    while True:
+        factor = _factor(point[2], basis, names)
+        step = basis.combine(cho_solve(factor, basis.project(point[1])))
+        length = np.abs(likelihood.logits @ step).max()
+        has_ended = (converged := length < TOLERANCE) or passes >= problem.spec.max_passes
+        if roughly and (has_ended or passes >= MAX_ROUGH_PASSES):
+            point, roughly = likelihood(x, False), False
+            continue
+        if has_ended:
+            return x, point[0], factor, converged, passes
+        step *= min(1, LONGEST_STEP / length)
+        while (trial := likelihood(x + step, roughly))[0] < point[0] - 1e-10 * abs(point[0]):
+            step, passes = step / 2, passes + 1
+        x, point, passes = x + step, trial, passes + 1
 
 
 def _require_sufficient_sums(problem: Problem) -> None:
@@ -111,11 +154,11 @@ def _require_sufficient_sums(problem: Problem) -> None:
         raise refusal(f"{model.cells.n_predictors:,} steps of items; the limit is {MAX_STEPS:,}")
 
 
-def _origin(problem: Problem, likelihood: Likelihood, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _origin(problem: Problem, likelihood: Likelihood, x: np.ndarray) -> tuple[np.ndarray, Basis]:
     """A start and the directions in which it may move. Where all logits can shift alike, the mean difficulty is 0."""
     shift = least_squares(likelihood.logits, np.ones(len(likelihood.offset)))
     if not np.allclose(likelihood.logits @ shift, 1):
-        return x, np.eye(len(x))
+        return x, Basis.of(np.arange(len(x)), 0 * x, 0 * x, likelihood.size)
     on_items = problem.model.design.on_items
     counts = np.bincount(problem.cell)[on_items.cells.of_predictor]
     share = (
@@ -123,17 +166,17 @@ def _origin(problem: Problem, likelihood: Likelihood, x: np.ndarray) -> tuple[np
     )
     mean, pivot = likelihood.logits.T @ share, int(np.argmax(np.abs(shift)))
     # Each parameter but the pivot moves together with the shift that keeps the mean.
-    basis = np.delete(np.eye(len(x)) - np.outer(shift, mean), pivot, 1)
+    basis = Basis.of(np.delete(np.arange(len(x)), pivot), shift, mean, likelihood.size)
     return x - shift * (mean @ x + share @ likelihood.logit_offset), basis
 
 
-def _factor(information: np.ndarray, basis: np.ndarray, names: list[str]) -> tuple[np.ndarray, bool]:
+def _factor(information: np.ndarray, basis: Basis, names: list[str]) -> Factor:
     """The Cholesky factor of the information along the basis."""
-    along = basis.T @ information @ basis
+    along = basis.project(basis.project(information).T)
     with suppress(np.linalg.LinAlgError):
         cho_factor(along - UNINFORMED * np.eye(len(along)))
         return cho_factor(along)
-    weakest = basis @ np.linalg.eigh(along).eigenvectors[:, 0]
+    weakest = basis.combine(np.linalg.eigh(along).eigenvectors[:, 0])
     moved = np.abs(weakest - np.median(weakest)) if len(names) > 2 else np.abs(weakest)
     culprits = [name for name, share in zip(names, moved / moved.max(), strict=True) if share > 0.5]
     raise DesignError(

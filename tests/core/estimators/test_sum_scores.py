@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 
 from eirm_core import InputError, compare, fit
+from eirm_core.estimators import sum_scores
 from verbal_aggression import BINARY, ITEMS, LONG, NAMES
 
 
@@ -59,6 +60,26 @@ def test_a_test_too_long_for_plain_symmetric_functions():
     assert logsumexp(np.cumsum(m.items["b"].to_numpy())) > 1000  # far past the range of floating point
     errors = m.items["b"].to_numpy() - b
     assert m.converged and abs(errors.mean() - 10) < 0.5 and errors.std() < 0.3
+
+
+@pytest.mark.parametrize("n_items", [3, 120])
+def test_rough_information_on_the_way_leaves_no_trace(n_items, monkeypatch):
+    data, fits = simulated(np.linspace(-1, 1, n_items)[:, None] + [-0.4, 0.4], 200), []
+    for long_booklet in (0, 1000):
+        monkeypatch.setattr(sum_scores, "LONG_BOOKLET", long_booklet)
+        fits.append(fit(data, "i[0-9]*", method="cml"))
+    rough, exact = fits
+    assert rough.converged and rough.deviance == pytest.approx(exact.deviance)
+    assert_allclose(rough.parameters["estimate"], exact.parameters["estimate"], atol=1e-6)
+    assert_allclose(rough.covariance, exact.covariance, atol=1e-7)
+
+
+def test_unlinked_halves_of_a_long_test_are_refused():
+    data = simulated(np.zeros((220, 1)), 120)
+    easy, hard, is_able = data.columns[1:111], data.columns[111:], pl.col("id") % 2
+    data = data.with_columns(pl.col(easy) | is_able.cast(int), pl.col(hard) * is_able)
+    with pytest.raises(InputError, match="no chain of persons"):
+        fit(data, "i[0-9]*", method="cml")
 
 
 @pytest.mark.parametrize("method", ["cml", "jml"])

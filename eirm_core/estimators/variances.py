@@ -1,8 +1,10 @@
 """The variances of a linear mixed model, by its likelihood or its restricted likelihood."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 from scipy.optimize import OptimizeResult, minimize
 
 from eirm_core.estimators.equations import Equations, Solved
@@ -41,10 +43,45 @@ class VarianceSearch:
         return found
 
     def covariance(self, x: np.ndarray, working: tuple[np.ndarray, ...]) -> np.ndarray:
+        owners = self._owners()
+        hessian = self._hessian(x, working) if owners is None else self._hessian_by_strata(x, working, owners)
+        return np.linalg.pinv((hessian + hessian.T) / 4, hermitian=True) * np.outer(self._scale, self._scale)
+
+    def _hessian(self, x: np.ndarray, working: tuple[np.ndarray, ...]) -> np.ndarray:
         function, at = self._function(x, working), x[self.places] / self._scale
         moves = STEP * np.eye(len(at))
-        hessian = np.reshape([function(at + move)[1] - function(at - move)[1] for move in moves], moves.shape)
-        return np.linalg.pinv((hessian + hessian.T) / (8 * STEP), hermitian=True) * np.outer(self._scale, self._scale)
+        changes = [function(at + move)[1] - function(at - move)[1] for move in moves]
+        return np.reshape(changes, moves.shape) / (2 * STEP)
+
+    def _owners(self) -> np.ndarray | None:
+        """The stratum of each variance, if there are several strata and only the fixed weights tie them together."""
+        n_strata, (entry, place) = len(self.equations.model.design.persons.strata), self._of_factors.nonzero()
+        if n_strata == 1 or self.n_integrated or self.profiled or not len(self.places):
+            return None
+        pairs = np.unique(np.column_stack([place, entry // (self._of_factors.shape[0] // n_strata)]), axis=0)
+        return pairs[:, 1] if np.array_equal(pairs[:, 0], np.arange(len(self.places))) else None
+
+    def _hessian_by_strata(self, x: np.ndarray, working: tuple[np.ndarray, ...], owners: np.ndarray) -> np.ndarray:
+        """While the weights are held, one difference serves a variance of every stratum. Then they are let go."""
+        equations, together = self.equations, owners[:, None] == owners
+        solved, design = equations.solve(x, equations.absorb(x, *working)), equations.rows.design
+        by_stratum = summing(equations.stratum[equations.person], len(solved.persons.factors))
+
+        def slopes(move: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            moved = x.copy()
+            moved[self.places] += move * self._scale
+            held = replace(solved, persons=equations.absorb(moved, *working))
+            return self._gradient(held, working), equations.effects(held)[2]
+
+        turn, hessian = np.tril(together, -1).sum(1), np.zeros(together.shape)
+        with_weights = np.zeros((len(owners), design.shape[1]))
+        for own in np.unique(turn)[:, None] == turn:
+            gradient, logits = (
+                (up - down) / (2 * STEP) for up, down in zip(slopes(STEP * own), slopes(-STEP * own), strict=True)
+            )
+            hessian[own] = gradient * together[own]
+            with_weights[own] = (by_stratum @ (sparse.diags_array(working[0] * logits) @ design)).toarray()[owners[own]]
+        return hessian - 2 * with_weights @ equations.fixed_covariance(solved) @ with_weights.T
 
     def dispersion(self, solved: Solved) -> float:
         return solved.squares / self.df if self.profiled else 1.0
@@ -61,7 +98,7 @@ class VarianceSearch:
             x, equations = start.copy(), self.equations
             x[self.places] = at * self._scale
             solved = equations.solve(x, equations.absorb(x, *working))
-            gradient = self._factor_gradient(solved, *working).ravel() @ self._of_factors * self._scale
+            gradient = self._gradient(solved, working)
             for k in self._of_units:  # differences are cheap here, since the persons stay absorbed
                 move = STEP * self._scale[k] * (np.arange(len(x)) == self.places[k])
                 up, down = (self.deviance(equations.solve(x + sign * move, solved.persons)) for sign in (1, -1))
@@ -69,6 +106,10 @@ class VarianceSearch:
             return self.deviance(solved), gradient
 
         return deviance_and_gradient
+
+    def _gradient(self, solved: Solved, working: tuple[np.ndarray, ...]) -> np.ndarray:
+        """In the persons' variances."""
+        return self._factor_gradient(solved, *working).ravel() @ self._of_factors * self._scale
 
     def _factor_gradient(self, solved: Solved, weight: np.ndarray, response: np.ndarray) -> np.ndarray:
         """(n_strata, d, d): twice the sum of weight x loading x E[(logit - response) u], for the persons' u."""

@@ -11,6 +11,7 @@ from scipy.special import expit
 
 from eirm_core import fit
 from eirm_core.estimators import mixed_kernels
+from eirm_core.estimators.variances import VarianceSearch
 from verbal_aggression import BINARY, ITEMS, LONG, NAMES
 
 SCHOOLS = "y ~ age + hard + time + (1 | id) + (1 + sex | school) + (1 | item)"
@@ -166,3 +167,14 @@ def test_the_second_order_term_settles_under_a_large_variance():
     m, exact = (fit(data, list(scores), method=method, max_passes=100) for method in ("pql2", "mml"))
     assert m.converged
     assert m.parameters["estimate"][-1] == pytest.approx(exact.parameters["estimate"][-1], rel=0.25)
+
+
+@pytest.mark.parametrize("random", ["(1 | id)", "(1 + time | id)"])
+def test_the_errors_of_groups_variances_are_those_of_one_difference_each(random, monkeypatch):
+    data = pupils().with_columns(region=pl.col("school") % 3)
+    settings = {"formula": f"y ~ age + hard + time + {random}", "group": "region", "method": "pql"}
+    with monkeypatch.context() as patch:
+        patch.delattr(VarianceSearch, "_hessian")
+        together = fit(data, **settings)
+    monkeypatch.setattr(VarianceSearch, "_owners", lambda search: None)
+    assert_allclose(together.covariance, fit(data, **settings).covariance, rtol=1e-3, atol=1e-7)

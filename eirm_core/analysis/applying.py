@@ -12,7 +12,7 @@ from eirm_core.data.layout import Layout
 from eirm_core.data.readers import is_path
 from eirm_core.data.stored import is_dataset
 from eirm_core.engine import Engine
-from eirm_core.errors import InputError
+from eirm_core.errors import DesignError, InputError
 from eirm_core.model.applied import Applied
 from eirm_core.model.frozen import Spread
 from eirm_core.model.new_data import NewData
@@ -20,6 +20,8 @@ from eirm_core.results.fit import Fit
 
 
 def read_for(fit: Fit, data: Any, items: Any, response: str | None, layout: Layout | None) -> NewData:
+    if fit.specification.classes or fit.specification.bundles:
+        raise DesignError("A mixture or a bundle model cannot yet be applied to data beyond its own fit.")
     if data is None:
         if fit.source is None:
             raise InputError("This fit holds no data, as a saved fit never does. Pass the data.")

@@ -114,5 +114,5 @@ def _solution_on(fit: Fit, new: NewData, engine: Engine) -> Solution:
     persons, departures = model.design.persons, applied.prior_means(values, known) - values.means[applied.stratum]
     largest = max((np.abs(persons.effect_design(level, new.persons)).max() for level in persons.levels), default=0)
     accuracy = accuracy_reaching(model, values.regression, departures, largest)
-    accuracy.fineness = fit.frozen.fineness
+    accuracy.fineness = accuracy.level_fineness = fit.frozen.fineness
     return Solution(dataset, model, np.zeros(0), np.zeros((0, 0)), accuracy)

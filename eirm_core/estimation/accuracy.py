@@ -18,9 +18,11 @@ SAMPLING_TOLERANCE = 0.3
 MANY_PERSONS = 20_000
 MAX_GRID = {1: 1024, 2: 400, 3: 88, 4: 32}  # nodes in each dimension
 MAX_ADAPTIVE_NODES = 4096
+MAX_OWN_NODES = 150  # that `nodes` may ask for
 MAX_LEVEL_NODES = 1000
 MAX_LEVEL_EFFECTS = 6  # each one multiplies the nodes
 FIRST_ADAPTIVE = {1: 7, 2: 7, 3: 5, 4: 5}  # more dimensions are sampled
+FINEST = 6
 MAX_RETURNS = 3  # to the grid; a search cannot settle between two rules that disagree
 NARROW = 0.02  # a prior variance this small, in units of the error variance, would need too fine a grid
 
@@ -60,7 +62,7 @@ class Rules:
 
 class Accuracy:
     """
-    fineness  : rises when a finer rule disagrees
+    fineness  : rises when a finer rule over the persons disagrees; `level_fineness` is that of the levels
     reach     : how far the prior means lay from their stratum's
     confirmed : the rules that a finer one has borne out, to within `error` of deviance
     """
@@ -68,15 +70,14 @@ class Accuracy:
     def __init__(self, model: Model) -> None:
         self.model, self.nodes = model, model.design.spec.nodes
         self.n_dimensions = model.parameters.positions.n_dimensions
-        self.fineness = 0
+        self.fineness = self.level_fineness = 0
         self.reach = np.full((2, self.n_dimensions), 2.0 * bool(model.parameters.positions.regression.size))
         self.confirmed: Rules | None = None
         self.error: float | None = None
         self._grid: Grid | None = None
         self._n_left = 0
-        if (self.nodes is not None and not 1 <= self.nodes**self.n_dimensions <= 50 * MAX_ADAPTIVE_NODES) or (
-            self.nodes or 0
-        ) > 150:
+        most = min(MAX_OWN_NODES, (50 * MAX_ADAPTIVE_NODES) ** (1 / self.n_dimensions))
+        if self.nodes is not None and not 1 <= self.nodes <= most:
             raise DesignError(
                 f"{self.nodes} nodes in each of {self.n_dimensions} dimensions is out of range. Leave `nodes` out."
             )
@@ -103,7 +104,7 @@ class Accuracy:
         return total / np.maximum(n_loading, 1) * census.longest + 1e-6
 
     def rules(self, values: Values, information: np.ndarray) -> Rules:
-        levels = self._levels(self.fineness)
+        levels = self._levels(self.level_fineness)
         if self.nodes is not None:
             return Rules(Adaptive(self.n_dimensions, self.nodes, moves=self.model.design.spec.adaptive), levels)
         if not self.model.of_persons:
@@ -119,19 +120,21 @@ class Accuracy:
             return rules.finer()
         return replace(rules.finer(), persons=rules.persons) if rules.levels else None
 
-    def refine(self, rules: Rules) -> bool:
-        """False if the rules are as fine as they get."""
-        self.fineness += 1
-        on_grid, self._grid = self._grid is not None, None
-        can_adapt = self.nodes is None and self._adaptive(self.fineness) != rules.persons
-        return self.fineness <= 6 and (on_grid or can_adapt or self._levels(self.fineness) != rules.levels)
+    def refine(self, rules: Rules, of_persons: float, of_levels: float) -> bool:
+        """Each rule whose own error matters. False if those are as fine as they get."""
+        changed = False
+        if of_levels > rules.tolerance / 2 and self._levels(self.level_fineness + 1) != rules.levels:
+            self.level_fineness, changed = self.level_fineness + 1, True
+        can_adapt = self.nodes is None and self._adaptive(self.fineness + 1) != rules.persons
+        if of_persons > rules.tolerance / 2 and self.fineness < FINEST and (self._grid or can_adapt):
+            self.fineness, self._grid, changed = self.fineness + 1, None, True
+        return changed
 
     def _levels(self, fineness: int) -> tuple[Adaptive, ...]:
         n_effects = self.model.design.persons.n_effects
         most = max(int(MAX_LEVEL_NODES ** (1 / max(sum(n_effects), 1))), 2)
         first = 3 if sum(n_effects) > 2 else 4 if sum(n_effects) == 2 and self.model.n_persons >= MANY_PERSONS else 5
-        size = min(first + 2 * fineness, most)
-        return tuple(Adaptive(n, size) for n in n_effects)
+        return tuple(Adaptive(n, min(first + 2 * min(fineness, FINEST), most)) for n in n_effects)
 
     def _adaptive(self, fineness: int) -> Adaptive:
         d = self.n_dimensions

@@ -239,11 +239,20 @@ class Optimiser:
             return True
         check = self.objective.evaluate(point.x, Need.VALUE, "finer rule", finer)
         accuracy.error = 2 * abs(check.log_likelihood - point.log_likelihood)
-        if accuracy.error > point.rules.tolerance and accuracy.refine(point.rules):
+        if accuracy.error > point.rules.tolerance and accuracy.refine(point.rules, *self._errors(point, check)):
             self.gaps.clear()
             return False
         accuracy.confirmed = point.rules
         return True
+
+    def _errors(self, point: Point, finer: Point) -> tuple[float, float]:
+        """Of the deviance, from the persons' rule and from that of the levels."""
+        assert point.rules is not None and finer.rules is not None
+        rules, between = replace(point.rules, persons=finer.rules.persons), finer
+        if rules != finer.rules:
+            between = self.objective.evaluate(point.x, Need.VALUE, "finer rule", rules)
+        first, second = np.abs(np.diff([one.log_likelihood for one in (point, between, finer)]))
+        return 2 * first, 2 * second
 
 
 def _stepped(point: Point, step: np.ndarray) -> Point:

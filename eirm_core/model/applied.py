@@ -42,8 +42,6 @@ class AppliedDesign(Design):
     """
 
     def __init__(self, new: NewData, spec: Specification, engine: Engine) -> None:
-        if spec.classes or spec.bundles:
-            raise DesignError("A mixture or a bundle model cannot yet be applied to data beyond its own fit.")
         self.new, self.frozen = new, new.frozen
         super().__init__(new.unanswered(), spec, np.ones(new.items.frame.height, bool), engine)
 

@@ -44,6 +44,7 @@ def assemble(
     trace = pl.DataFrame([asdict(step) for step in steps], schema_overrides={"gap": pl.Float64}).rename(
         {"number": "pass"}
     )
+    fineness = max(solution.accuracy.fineness, solution.accuracy.level_fineness)
     return Fit(
         specification=spec,
         id=solution.dataset.id,
@@ -68,7 +69,7 @@ def assemble(
         curves=item_curves,
         test_information=test_information,
         abilities=curves.of_persons(),
-        frozen=Frozen.of(solution.dataset, model, solution.x, items.rotation(solution.x), solution.accuracy.fineness),
+        frozen=Frozen.of(solution.dataset, model, solution.x, items.rotation(solution.x), fineness),
         solution=solution,
     )
 

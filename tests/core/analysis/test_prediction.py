@@ -223,3 +223,9 @@ def test_modes_from_tables_are_those_of_newtons_method(settings, monkeypatch):
         found.append(np.append(scores, model.predict()["expected"]))
     assert len(made) == 2 and all(made)
     assert_allclose(*found, atol=1e-5)
+
+
+def test_a_mixture_says_that_it_cannot_predict():
+    model = fit(BINARY, ITEMS, formula="~ 0 + item + class + class:mode", classes=2, starts=1)
+    with pytest.raises(InputError, match="cannot yet be applied"):
+        model.predict(BINARY)

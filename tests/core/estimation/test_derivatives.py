@@ -80,7 +80,7 @@ def test_gradient_and_information(name):
     spec, engine = Specification(**settings), Threads()
     model = build_model(load_for(spec, data, items, spec.layout("id")), spec, anchors, engine)
     objective = Objective(model, engine)
-    objective.accuracy.fineness = 0 if name == "sampled" else 1
+    objective.accuracy.fineness = objective.accuracy.level_fineness = 0 if name == "sampled" else 1
     random = np.random.default_rng(0)
     x = model.start + random.uniform(-0.1, 0.1, len(model.start))
     point = objective.resolved(objective.evaluate(x, Need.INFORMATION, "information"))

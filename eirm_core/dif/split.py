@@ -132,11 +132,18 @@ class SplitModel:
 
     def inform(self, x: np.ndarray) -> Point:
         """The gradient, the information and the sandwich's meat of every departure at once, from one pass."""
-        point = Objective(self.model, self.engine).evaluate(x, Need.INFORMATION, "information")
-        prior = np.diag(self.shrinkage)
-        return replace(
-            point,
-            gradient=point.gradient - self.shrinkage * x,
-            information=point.information + prior,
-            meat=None if point.meat is None else point.meat + prior,
-        )
+        parameters, shared, same = self.model.parameters, self._shared(), sparse.eye_array(len(x), format="csr")
+        # With parameters of its own a focal cell touches half the columns, which quarters its part of the matrices.
+        apart = replace(self.model, parameters=replace(parameters, matrix=parameters.matrix @ (same - shared)))
+        back, prior = same + shared, sparse.diags_array(self.shrinkage)
+        point = Objective(apart, self.engine).evaluate(back @ x, Need.INFORMATION, "information")
+        information = back.T @ point.information @ back + prior
+        meat = None if point.meat is None else back.T @ point.meat @ back + prior
+        gradient = point.gradient @ back - self.shrinkage * x
+        return replace(point, x=x, gradient=gradient, information=information, meat=meat)
+
+    def _shared(self) -> sparse.csr_array:
+        """(n_parameters, n_parameters) for each departure that moves one value, the common parameters' part in it."""
+        matrix, is_common = self.model.parameters.matrix, np.arange(len(self.start)) < self.n_common
+        is_single = ~is_common & (abs(matrix).sum(0) == 1)
+        return sparse.csr_array((matrix * is_single).T @ (matrix * is_common))

@@ -9,8 +9,8 @@ import polars as pl
 from eirm_core.analysis.applying import apply, chosen_levels, estimated_effects, require_free_names
 from eirm_core.engine import Threads
 from eirm_core.errors import InputError
-from eirm_core.estimation.batch import batches
-from eirm_core.estimation.nodes import standardised
+from eirm_core.integration.batch import batches
+from eirm_core.integration.nodes import standardised
 from eirm_core.model.applied import Applied
 from eirm_core.model.families import Family
 from eirm_core.model.new_data import NewData

@@ -11,8 +11,8 @@ import polars as pl
 from eirm_core.analysis.applying import apply, estimated_effects, is_stored, require_free_names
 from eirm_core.engine import Engine
 from eirm_core.errors import InputError
-from eirm_core.estimation.accuracy import Accuracy
 from eirm_core.estimation.solution import Moments, Solution
+from eirm_core.integration.accuracy import Accuracy
 from eirm_core.model.grouping import Units
 from eirm_core.model.model import Model
 from eirm_core.model.new_data import NewData, read_ids

@@ -7,10 +7,10 @@ import numpy as np
 
 from eirm_core.engine import Arrays
 from eirm_core.errors import DesignError
-from eirm_core.estimation.grid import Tables
-from eirm_core.estimation.nesting import Nesting
-from eirm_core.estimation.rules import Adaptive
 from eirm_core.estimation.solution import Solution
+from eirm_core.integration.grid import Tables
+from eirm_core.integration.nesting import Nesting
+from eirm_core.integration.rules import Adaptive
 from eirm_core.model.shard import Shard
 from eirm_core.results.fit import Fit
 

@@ -8,8 +8,8 @@ from eirm_core.diagnostics.posteriors import ScoreMoments
 from eirm_core.dif.contrasts import Contrast
 from eirm_core.dif.split import SplitModel
 from eirm_core.errors import DesignError
-from eirm_core.estimation.grid import Tables
 from eirm_core.estimation.objective import Point
+from eirm_core.integration.grid import Tables
 
 N_BANDS = 12  # of ability, in a curve
 BAND_SPAN = 2.75  # standard deviations either side of the groups' means

@@ -1,1 +1,1 @@
-"""Marginal maximum likelihood: integration rules, passes over the partitions and the optimiser."""
+"""Marginal maximum likelihood: passes over the partitions, the optimiser and standard errors."""

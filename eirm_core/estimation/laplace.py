@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from eirm_core.estimation.curvature import damped_solver
-from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective, Point
 from eirm_core.estimation.optimiser import GAP, Optimiser, Optimum
 from eirm_core.estimation.runaway import runs_away
 from eirm_core.estimation.shared_effects import EffectPosterior, Shared
 from eirm_core.estimation.steps import shortened
+from eirm_core.integration.integral import Need
 
 PROBE_STEP = 0.05  # in posterior standard deviations
 MAX_ROUNDS = 40

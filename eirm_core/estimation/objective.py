@@ -7,14 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from eirm_core.engine import Engine
-from eirm_core.estimation.accuracy import Accuracy, Rules
 from eirm_core.estimation.curvature import Curvature
-from eirm_core.estimation.grid import Grid, Tables
-from eirm_core.estimation.integral import Integrand, Need
 from eirm_core.estimation.population import PopulationSums
 from eirm_core.estimation.priors import Priors
 from eirm_core.estimation.spread import Columns
 from eirm_core.estimation.sweep import Sums, Sweep
+from eirm_core.integration.accuracy import Accuracy, Rules
+from eirm_core.integration.grid import Grid, Tables
+from eirm_core.integration.integral import Integrand, Need
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values, assembled
 

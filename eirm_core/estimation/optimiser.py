@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eirm_core.errors import DesignError
-from eirm_core.estimation.accuracy import MANY_PERSONS
 from eirm_core.estimation.curvature import Curvature, Solver, damped_solver
-from eirm_core.estimation.grid import Grid
-from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective, Point
 from eirm_core.estimation.runaway import runs_away
 from eirm_core.estimation.steps import length, shortened
 from eirm_core.estimation.weakness import Weakest
+from eirm_core.integration.accuracy import MANY_PERSONS
+from eirm_core.integration.grid import Grid
+from eirm_core.integration.integral import Need
 from eirm_core.model.covariance import NONE
 from eirm_core.model.register import ITEM, PERSON, VARIANCE
 

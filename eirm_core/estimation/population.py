@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import null_space
 
-from eirm_core.estimation.integral import Posterior
-from eirm_core.estimation.nesting import Stacked
+from eirm_core.integration.integral import Posterior
+from eirm_core.integration.nesting import Stacked
 from eirm_core.model.parameters import Entries, Values
 from eirm_core.model.shard import Shard, summing
 

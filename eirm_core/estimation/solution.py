@@ -10,11 +10,11 @@ import polars as pl
 
 from eirm_core.data.dataset import Dataset
 from eirm_core.engine import Arrays, Engine
-from eirm_core.estimation.accuracy import Accuracy
-from eirm_core.estimation.integral import Integrand
-from eirm_core.estimation.mixing import Mixing, above_persons
-from eirm_core.estimation.nesting import Nesting
-from eirm_core.estimation.rules import Adaptive
+from eirm_core.integration.accuracy import Accuracy
+from eirm_core.integration.integral import Integrand
+from eirm_core.integration.mixing import Mixing, above_persons
+from eirm_core.integration.nesting import Nesting
+from eirm_core.integration.rules import Adaptive
 from eirm_core.model.grouping import Units
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values

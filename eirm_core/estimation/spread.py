@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from eirm_core.estimation.integral import Posterior, ScoreTerms
-from eirm_core.estimation.nesting import Nesting, Stacked
-from eirm_core.estimation.terms import Hidden
+from eirm_core.integration.integral import Posterior, ScoreTerms
+from eirm_core.integration.nesting import Nesting, Stacked
+from eirm_core.integration.terms import Hidden
 from eirm_core.kernels.information import pool
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values

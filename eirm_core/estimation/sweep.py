@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from eirm_core.engine import Arrays
-from eirm_core.estimation.integral import Integrand, Need
-from eirm_core.estimation.mixing import above_persons
 from eirm_core.estimation.population import PopulationTally
-from eirm_core.estimation.rules import Adaptive
 from eirm_core.estimation.spread import Columns, ScoreSpread
+from eirm_core.integration.integral import Integrand, Need
+from eirm_core.integration.mixing import above_persons
+from eirm_core.integration.rules import Adaptive
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eirm_core.estimation.curvature import Solver
-from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective, Point
 from eirm_core.estimation.steps import length
+from eirm_core.integration.integral import Need
 
 DOUBTFUL, DOUBTFUL_IF_STEEP = 3e-3, 0.06  # of the information that the parameters have one by one
 RIDGE = 3e-3  # of the complete-data information

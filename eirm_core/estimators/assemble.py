@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from eirm_core.analysis.scores import accuracy_reaching
-from eirm_core.estimation.accuracy import Accuracy
 from eirm_core.estimation.solution import Solution
 from eirm_core.estimators.problem import Problem, UnitEffects
+from eirm_core.integration.accuracy import Accuracy
 from eirm_core.model import register as sides
 from eirm_core.model.frozen import Frozen
 from eirm_core.results.assemble import data_digest, parameter_table

@@ -8,12 +8,12 @@ import polars as pl
 from scipy import sparse
 
 from eirm_core.engine import Engine
-from eirm_core.estimation.grid import Grid
 from eirm_core.estimation.laplace import SharedPosterior
 from eirm_core.estimation.objective import Step
 from eirm_core.estimation.optimiser import Optimum
 from eirm_core.estimation.solution import Solution
 from eirm_core.estimation.uncertainty import Uncertainty
+from eirm_core.integration.grid import Grid
 from eirm_core.model import register as sides
 from eirm_core.model.derived import members_of, pattern_bits
 from eirm_core.model.estimability import category_counts

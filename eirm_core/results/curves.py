@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 
-from eirm_core.estimation.grid import Grid
 from eirm_core.estimation.objective import Point
 from eirm_core.estimation.solution import Solution
 from eirm_core.formula.terms import INTERCEPT
+from eirm_core.integration.grid import Grid
 
 N_POINTS = 41
 SPAN = 4.0  # standard deviations

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from eirm_core.engine import Arrays
-from eirm_core.estimation.nesting import fixed_means
 from eirm_core.estimation.solution import Moments
+from eirm_core.integration.nesting import fixed_means
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard

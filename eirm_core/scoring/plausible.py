@@ -11,13 +11,13 @@ from scipy.special import ndtri
 from eirm_core.analysis import keyed
 from eirm_core.engine import Engine, serial_blas
 from eirm_core.errors import DesignError
-from eirm_core.estimation.batch import batches
-from eirm_core.estimation.grid import Tables
-from eirm_core.estimation.integral import Integrand
-from eirm_core.estimation.nesting import Nesting, fixed_means
-from eirm_core.estimation.nodes import place_nodes
-from eirm_core.estimation.rules import Adaptive
 from eirm_core.estimation.solution import Solution
+from eirm_core.integration.batch import batches
+from eirm_core.integration.grid import Tables
+from eirm_core.integration.integral import Integrand
+from eirm_core.integration.nesting import Nesting, fixed_means
+from eirm_core.integration.nodes import place_nodes
+from eirm_core.integration.rules import Adaptive
 from eirm_core.model import register as sides
 from eirm_core.model.cells import Cells
 from eirm_core.model.parameters import Values

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 import oracle
 from eirm_core.api import load_for
 from eirm_core.engine import Threads
-from eirm_core.estimation import projection, stacks
-from eirm_core.estimation.integral import Need
 from eirm_core.estimation.objective import Objective
+from eirm_core.integration import projection, stacks
+from eirm_core.integration.integral import Need
 from eirm_core.model.model import build_model
 from eirm_core.model.specification import Specification
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import log_softmax
 
-from eirm_core.estimation.integral import Persons
-from eirm_core.estimation.nesting import Nesting, Stacked, Units, fixed_means
-from eirm_core.estimation.rules import Adaptive
-from eirm_core.estimation.stacks import Single
+from eirm_core.integration.integral import Persons
+from eirm_core.integration.nesting import Nesting, Stacked, Units, fixed_means
+from eirm_core.integration.rules import Adaptive
+from eirm_core.integration.stacks import Single
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard
 

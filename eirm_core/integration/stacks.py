@@ -10,10 +10,10 @@ from typing import Protocol
 
 import numpy as np
 
-from eirm_core.estimation import expansion
-from eirm_core.estimation.grid import GridPersons
-from eirm_core.estimation.integral import Persons, Posterior, ScoreTerms
-from eirm_core.estimation.projection import Projection
+from eirm_core.integration import expansion
+from eirm_core.integration.grid import GridPersons
+from eirm_core.integration.integral import Persons, Posterior, ScoreTerms
+from eirm_core.integration.projection import Projection
 from eirm_core.kernels import grid, polynomials
 
 LONGEST_STACK = 1 << 20  # nodes times persons

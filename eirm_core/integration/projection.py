@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from eirm_core.estimation.terms import CellTerms, Common, Dense, Form, Scattered
+from eirm_core.integration.terms import CellTerms, Common, Dense, Form, Scattered
 from eirm_core.kernels import information as kernels
 from eirm_core.model.cells import Cells
 from eirm_core.model.shard import Shard, entries_of, summing

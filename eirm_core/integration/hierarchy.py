@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eirm_core.estimation.coupling import product
-from eirm_core.estimation.integral import Posterior
-from eirm_core.estimation.rules import Adaptive
+from eirm_core.integration.coupling import product
+from eirm_core.integration.integral import Posterior
+from eirm_core.integration.rules import Adaptive
 from eirm_core.model.shard import Shard, summing
 
 MODE_TOLERANCE = 0.02  # in posterior standard deviations; the rule forgives a centre that is slightly off

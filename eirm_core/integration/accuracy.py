@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from eirm_core.errors import DesignError
-from eirm_core.estimation.adaptive import AdaptiveIntegrand
-from eirm_core.estimation.grid import Grid, Tables
-from eirm_core.estimation.integral import Integrand, Need
-from eirm_core.estimation.rules import Adaptive
+from eirm_core.integration.adaptive import AdaptiveIntegrand
+from eirm_core.integration.grid import Grid, Tables
+from eirm_core.integration.integral import Integrand, Need
+from eirm_core.integration.rules import Adaptive
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values
 

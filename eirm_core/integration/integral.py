@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from eirm_core.estimation.terms import CellTerms
+from eirm_core.integration.terms import CellTerms
 from eirm_core.model.shard import Shard
 
 Block = tuple[np.ndarray, np.ndarray]

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from eirm_core.estimation.integral import Posterior
+from eirm_core.integration.integral import Posterior
 from eirm_core.model.parameters import Values
 
 WORKING_SET = 1 << 17  # numbers in the largest intermediate array, to stay in the cache

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eirm_core.estimation.batch import Batch
-from eirm_core.estimation.rules import Adaptive
+from eirm_core.integration.batch import Batch
+from eirm_core.integration.rules import Adaptive
 
 DIFFERENCE_STEP = 2e-3  # in posterior standard deviations
 

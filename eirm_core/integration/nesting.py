@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from eirm_core.errors import InputError
-from eirm_core.estimation.hierarchy import Hierarchy
-from eirm_core.estimation.integral import Persons
-from eirm_core.estimation.rules import Adaptive
-from eirm_core.estimation.stacks import Single, Stack, stack_size, stacked
+from eirm_core.integration.hierarchy import Hierarchy
+from eirm_core.integration.integral import Persons
+from eirm_core.integration.rules import Adaptive
+from eirm_core.integration.stacks import Single, Stack, stack_size, stacked
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard
 

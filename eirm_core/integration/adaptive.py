@@ -9,12 +9,12 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from scipy import sparse
 
-from eirm_core.estimation.batch import Batch, Padded, batches
-from eirm_core.estimation.bifactor import place_bifactor
-from eirm_core.estimation.integral import Block, Need, Posterior, ScoreTerms
-from eirm_core.estimation.nodes import Nodes, place_nodes
-from eirm_core.estimation.rules import Adaptive
-from eirm_core.estimation.terms import Dense
+from eirm_core.integration.batch import Batch, Padded, batches
+from eirm_core.integration.bifactor import place_bifactor
+from eirm_core.integration.integral import Block, Need, Posterior, ScoreTerms
+from eirm_core.integration.nodes import Nodes, place_nodes
+from eirm_core.integration.rules import Adaptive
+from eirm_core.integration.terms import Dense
 from eirm_core.model.cells import Cells, Kind
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard, summing

@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from eirm_core.estimation import coupling, expansion
-from eirm_core.estimation.integral import Block, Posterior, ScoreTerms
-from eirm_core.estimation.projection import ScoreTable
+from eirm_core.integration import coupling, expansion
+from eirm_core.integration.integral import Block, Posterior, ScoreTerms
+from eirm_core.integration.projection import ScoreTable
 from eirm_core.kernels import grid as kernels
 from eirm_core.model.cells import Cells, Kind
 from eirm_core.model.parameters import Values

@@ -12,10 +12,10 @@ from itertools import combinations
 
 import numpy as np
 
-from eirm_core.estimation.coupling import SplitNormal
-from eirm_core.estimation.integral import Posterior, ScoreTerms
-from eirm_core.estimation.projection import Projection, ScoreTable, Weighted
-from eirm_core.estimation.terms import Dense
+from eirm_core.integration.coupling import SplitNormal
+from eirm_core.integration.integral import Posterior, ScoreTerms
+from eirm_core.integration.projection import Projection, ScoreTable, Weighted
+from eirm_core.integration.terms import Dense
 from eirm_core.kernels import polynomials as kernels
 from eirm_core.model.shard import Shard
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eirm_core.estimation.batch import Batch
-from eirm_core.estimation.nodes import Nodes, normalised, standardised
-from eirm_core.estimation.rules import Adaptive
+from eirm_core.integration.batch import Batch
+from eirm_core.integration.nodes import Nodes, normalised, standardised
+from eirm_core.integration.rules import Adaptive
 
 
 @dataclass(frozen=True)

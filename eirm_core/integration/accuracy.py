@@ -162,11 +162,7 @@ class Accuracy:
         factor = np.pi * np.sqrt(2 / np.log(40 * max(self.model.n_persons, 200_000))) / 1.25**self.fineness
         posterior = np.linalg.inv(np.linalg.inv(covariances) + np.diag(information))
         # The bound on the information is generous and persons' errors cancel; the prior's are the same for everyone.
-        # Only with many persons would the finer rule notice a grid that is too coarse for the standard errors.
-        # With schools, a second try would cost more than the nodes saved.
-        is_plain = self.n_dimensions == 1 and not self.model.design.persons.levels
-        slack = 1.35 if is_plain and self.model.n_persons >= MANY_PERSONS else 1.2
-        spacing = factor * np.minimum(slack * _resolution(posterior), 0.85 * _resolution(covariances))
+        spacing = factor * np.minimum(1.2 * _resolution(posterior), 0.85 * _resolution(covariances))
         limit = MAX_GRID[self.n_dimensions]
         if ((high - low) / spacing).max() > limit:
             return None

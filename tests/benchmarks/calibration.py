@@ -9,6 +9,8 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 from workloads import WORKLOADS, simulate
@@ -48,7 +50,8 @@ def main():
     for name in options.names:
         folder = options.folder / name
         if not folder.exists():
-            simulate(name, folder, options.scale, options.seed)
+            with ProcessPoolExecutor(1, get_context("spawn")) as apart:  # children inherit this process's peak memory
+                apart.submit(simulate, name, folder, options.scale, options.seed).result()
         row = {"workload": name, "eirm": measure(sys.executable, "eirm", folder)}
         if options.peers:
             peer = WORKLOADS[name].peer

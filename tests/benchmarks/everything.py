@@ -49,7 +49,7 @@ def main():
     parser.add_argument("folder", type=Path, help="keeps the simulated data")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--peers", help="the Python that has the peers")
-    parser.add_argument("--seed", type=int, default=11)
+    parser.add_argument("--seed", type=int, default=21)
     parser.add_argument("--limit", type=float, default=60, help="seconds that a peer may take")
     options = parser.parse_args()
     for part in options.parts:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from eirm_core.results.fit import Fit
 
 OVERALL = "overall"  # the domain of a test that has only one
-SLOPES, DIFFICULTIES, VALUES = r"^a\d*$", r"^b\d*$", r"^([ab]\d*|c)$"
+DIFFICULTIES, VALUES = r"^b\d*$", r"^([ab]\d*|c)$"
 
 
 def parameters_of(fit: "Fit") -> pl.DataFrame:

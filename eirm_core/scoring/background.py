@@ -47,7 +47,6 @@ class Components:
     terms: tuple[tuple[Variable, ...], ...]
     centre: np.ndarray
     weights: np.ndarray
-    n_direct: int = 0
     explained: float | None = None
 
     @property
@@ -111,9 +110,7 @@ def _reduced(raw: Components, grams: np.ndarray, counts: np.ndarray, is_direct: 
         # A combination that is constant among those who took a domain has no coefficient there.
         sizes_there, axes = np.linalg.eigh(weights.T @ among_responders @ weights)
         weights = weights if (sizes_there > 1e-6).all() else weights @ axes[:, sizes_there > 1e-6]
-    return replace(
-        raw, centre=means[0], weights=weights, n_direct=kept.shape[1], explained=explained[n] if len(spread) else None
-    )
+    return replace(raw, centre=means[0], weights=weights, explained=explained[n] if len(spread) else None)
 
 
 def _principal(columns: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -73,9 +73,9 @@ def accuracy_reaching(model: Model, regression: np.ndarray, departures: np.ndarr
 def _posterior_scores(fit: Fit, solution: Solution, method: str, residual: bool, engine: Engine) -> pl.DataFrame:
     """Partition by partition, so that millions of persons are held only once."""
     parts = _modes(solution, residual, engine) if method == "map" else solution.persons(engine, residual)
-    tables = []
+    tables, unrotating = [], np.linalg.inv(fit.frozen.rotation)
     for (moments, responded), partition in zip(parts, solution.dataset.partitions, strict=True):
-        moments = moments.transformed(np.linalg.inv(fit.frozen.rotation))
+        moments = moments.transformed(unrotating)
         found = np.where(responded[:, None, None], np.stack([moments.mean, moments.sd], 2), np.nan)
         tables.append(partition.persons([fit.id]).with_columns(score_columns(found, fit.frozen.dimensions)))
     return pl.concat(tables)

@@ -13,6 +13,7 @@ from scipy.linalg import lapack
 
 from eirm_core.dif.split import SHIFT, TILT, SplitModel
 from eirm_core.estimation.objective import Point
+from eirm_core.model.linear_algebra import inverse_from
 
 WILD = 10.0  # a standard error, in logits, that says nothing
 
@@ -166,8 +167,7 @@ class _Inverse:
         """The rows and columns from `first` on, which need only the same corner of the factor."""
         if self.whole is not None:
             return self.whole[first:, first:]
-        lower = lapack.dpotri(self.root[first:, first:], lower=True)[0]
-        return lower.T + np.tril(lower, -1)
+        return inverse_from(self.root[first:, first:])
 
 
 def _contrast(

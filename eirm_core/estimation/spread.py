@@ -87,7 +87,9 @@ class ScoreSpread:
 
     def add_population(self, nodes: Stacked, posterior: Posterior) -> None:
         """The population's scores at the nodes whose terms were added last."""
-        for start in range(0, len(self.shard) * self.keeps_scores, PERSONS_AT_ONCE):
+        if not self.keeps_scores:
+            return
+        for start in range(0, len(self.shard), PERSONS_AT_ONCE):
             persons = np.arange(len(self.shard))[own := slice(start, start + PERSONS_AT_ONCE)]
             mean_score = posterior.mean_score[:, own]
             effect_score = nodes.regressors[:, :, own, None] * mean_score

@@ -51,14 +51,17 @@ class Projection:
         if self.table.extra is not None and np.ptp(self._checksums[batch, 0]) == 0:
             form, given = self._given_lines(batch)
             return Common(form, window, weighted, given, theta.astype(np.float32))
-        n_cells = len(np.unique(self.table.cells.of_outcome[self._outcomes_in(batch)]))
-        if n_cells > SPARSE_FROM * self._checksums[batch, 1].mean():
+        outcomes = self._outcomes_in(batch)
+        if len(np.unique(self.table.cells.of_outcome[outcomes])) > SPARSE_FROM * self._checksums[batch, 1].mean():
             return self._scattered(batch, window, weighted)
-        return self.dense(batch, [(window, weighted)], np.arange(len(weighted))[:, None])
+        return self._dense(batch, outcomes, [(window, weighted)], np.arange(len(weighted))[:, None])
 
     def dense(self, batch: slice, weighted: Weighted, basis: np.ndarray) -> Dense:
+        return self._dense(batch, self._outcomes_in(batch), weighted, basis)
+
+    def _dense(self, batch: slice, outcomes: np.ndarray, weighted: Weighted, basis: np.ndarray) -> Dense:
         """Only the outcomes that were given take part, so the cost follows the booklet and not the bank."""
-        table, outcomes = self.table, self._outcomes_in(batch)
+        table = self.table
         row_of = np.full(table.cells.n_outcomes, -1)
         row_of[outcomes] = np.arange(len(outcomes))
         given = self._tally(batch, *self._rows_of_codes(row_of), len(outcomes))

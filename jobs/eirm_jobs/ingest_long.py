@@ -24,7 +24,7 @@ from eirm_core.data.long import Findings, LongScorer, Rows, prepare_long
 from eirm_core.data.long_rows import ANSWER, Seen, Types, common_types, constant_columns, item_examples, read_slice
 from eirm_core.data.partitioning import Partitioning, partition
 from eirm_core.data.persons import enrol
-from eirm_core.data.problems import DataProblems, Problem, raise_errors
+from eirm_core.data.problems import Problem, raise_errors
 from eirm_core.data.readers.parquet import slice_rows, write_parquet
 from eirm_core.data.readers.table import ROW, Slice
 from eirm_core.data.sources import Sources
@@ -81,11 +81,7 @@ def _group_by_person(
     sources: Sources, slices: Sequence[tuple[int, Slice, str]], task_rows: int, engine: Engine
 ) -> tuple[list[Share], pl.DataFrame, list[Problem]]:
     """Each group's share of the rows, the `item_examples`, and the notes on the columns."""
-    seen = []
-    for result in list(engine.map(partial(_read, sources), slices)):
-        if isinstance(result, tuple):
-            raise DataProblems(result)
-        seen.append(result)
+    seen = list(engine.map(partial(_read, sources), slices))
     types, notes = common_types(seen, sources)
     stems = [stem for (*_, stem), one in zip(slices, seen, strict=True) if one.n_rows]
     n_groups = ceil(sum(one.n_rows for one in seen) / task_rows)
@@ -96,13 +92,9 @@ def _group_by_person(
     return [share for share in _shares(dealt) if share], examples[0], notes
 
 
-def _read(sources: Sources, piece: tuple[int, Slice, str]) -> Seen | tuple[Problem, ...]:
-    """Errors are returned, so that they are neither retried nor wrapped by an engine."""
+def _read(sources: Sources, piece: tuple[int, Slice, str]) -> Seen:
     file, part, stem = piece
-    try:
-        frame, seen = read_slice(sources, file, part)
-    except DataProblems as error:
-        return error.problems
+    frame, seen = read_slice(sources, file, part)
     _save(frame, stem, "read")
     return seen
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from eirm_core.linking.link import link as link
     from eirm_core.model.specification import Mirid as Mirid
     from eirm_core.reporting.replication import Replication as Replication
-    from eirm_core.reporting.tables import Tables as Tables
+    from eirm_core.reporting.settings import Tables as Tables
     from eirm_core.reporting.tables import tabulate as tabulate
     from eirm_core.results.files import load_fit as load_fit
     from eirm_core.results.fit import Fit as Fit
@@ -61,7 +61,7 @@ _HOMES = {
     "import_parameters": "linking.conventions",
     "link": "linking.link",
     "Replication": "reporting.replication",
-    "Tables": "reporting.tables",
+    "Tables": "reporting.settings",
     "tabulate": "reporting.tables",
     "conversion_table": "scoring.conversion",
     "InputError": "errors",

@@ -36,7 +36,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 1000, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: prefect
-          image: eirm:0.1.0
+          image: eirm:0.2.0
           args: [prefect-server]
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           resources: {requests: {cpu: "0.5", memory: 1Gi}, limits: {memory: 1Gi}}
@@ -66,7 +66,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 1000, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: mlflow
-          image: eirm:0.1.0
+          image: eirm:0.2.0
           args: [mlflow-server]
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           resources: {requests: {cpu: "0.5", memory: 2Gi}, limits: {memory: 2Gi}}
@@ -95,7 +95,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 1000, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: spark-master
-          image: eirm:0.1.0
+          image: eirm:0.2.0
           args: [spark-master]
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           resources: {requests: {cpu: "0.25", memory: 1Gi}, limits: {memory: 1Gi}}
@@ -124,7 +124,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 1000, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: spark-worker
-          image: eirm:0.1.0
+          image: eirm:0.2.0
           args: [spark-worker]
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           resources: {requests: {cpu: "1", memory: 4Gi}, limits: {memory: 4Gi}}
@@ -145,7 +145,7 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 1000, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: worker
-          image: eirm:0.1.0
+          image: eirm:0.2.0
           args: [prefect-worker]
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           resources: {requests: {cpu: "1", memory: 4Gi}, limits: {memory: 4Gi}}

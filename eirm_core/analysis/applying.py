@@ -61,12 +61,19 @@ def chosen_levels(fit: Fit, effects: bool | str | Sequence[str]) -> set[str]:
 def known_effects(fit: Fit, spread: Spread, labels: list[str]) -> np.ndarray:
     """(n_units, n_terms); NaN for a unit that the fit has not seen."""
     units, rows = pl.DataFrame({"unit": labels}), fit.effects.filter(pl.col("level") == spread.level)
+    if rows["unit"].has_nulls() and not set(labels) <= set(rows["unit"]):
+        raise InputError(
+            f"This copy of the fit keeps some effects of '{spread.level}' back as confidential. Load the fit from its "
+            "folder in the results, or leave that level out of `effects`."
+        )
     found = (
         units.join(rows.filter(pl.col("term") == term), "unit", "left", maintain_order="left") for term in spread.terms
     )
     return np.column_stack([table["estimate"].to_numpy() for table in found])
 
 
-def estimated_effects(fit: Fit, levels: set[str] | None, spread: Spread, labels: list[str]) -> np.ndarray:
+def estimated_effects(fit: Fit, levels: set[str], spread: Spread, labels: list[str]) -> np.ndarray:
     """Zero for new units, and for the levels that are not among those chosen."""
-    return np.nan_to_num(known_effects(fit, spread, labels)) * (levels is None or spread.level in levels)
+    if spread.level not in levels:
+        return np.zeros((len(labels), len(spread.terms)))
+    return np.nan_to_num(known_effects(fit, spread, labels))

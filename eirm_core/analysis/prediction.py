@@ -86,7 +86,7 @@ def probabilities(family: Family, eta: np.ndarray) -> np.ndarray:
 
 def _conditional_modes(fit: Fit, applied: Applied) -> np.ndarray:
     """(n_persons, d) the persons' own effects, given their responses and all that is known of schools and items."""
-    known = partial(estimated_effects, fit, None)
+    known = partial(estimated_effects, fit, chosen_levels(fit, True))
     values = applied.values(known)
     prior_means = applied.prior_means(values, known)
     dataset, order = applied.new.answered(fit.specification.missing)

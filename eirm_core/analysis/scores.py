@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from eirm_core.analysis.applying import apply, estimated_effects, is_stored, require_free_names
+from eirm_core.analysis.applying import apply, chosen_levels, estimated_effects, is_stored, require_free_names
 from eirm_core.engine import Engine
 from eirm_core.errors import InputError
 from eirm_core.estimation.solution import Moments, Solution
@@ -108,7 +108,9 @@ def _solution_on(fit: Fit, new: NewData, engine: Engine) -> Solution:
             f"The data have no responses to score: they need {wanted}. "
             "If long data call their response column otherwise, name it with `response`."
         )
-    applied, known = apply(fit, new, engine), partial(estimated_effects, fit, None)
+    # The effects of nested levels come from these persons' own responses.
+    shared = chosen_levels(fit, True) - {":".join(key) for key in fit.frozen.levels}
+    applied, known = apply(fit, new, engine), partial(estimated_effects, fit, shared)
     values, dataset = applied.values(known), new.answered(fit.specification.missing)[0]
     model = applied.model(dataset, values)
     persons, departures = model.design.persons, applied.prior_means(values, known) - values.means[applied.stratum]

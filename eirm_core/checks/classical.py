@@ -6,6 +6,7 @@ import polars as pl
 from eirm_core.checks.kernels import COUNT, OUTCOME, REST, REST_SQUARED, RESTED
 from eirm_core.checks.sums import Form, Sums
 from eirm_core.data.dataset import KINDS, Dataset, MissingRules
+from eirm_core.data.limits import FEWEST_DESCRIBED
 from eirm_core.data.rules import FIRST_CELL, options_of, parse_key
 
 _KIND_NAMES = {outcome: kind for kind, outcome in KINDS.items()}
@@ -92,7 +93,8 @@ def booklet_table(sums: Sums, fewest: int) -> pl.DataFrame:
         chosen = [(f"form {rank}", form.n_persons, form) for rank, form in enumerate(common, 1)]
     schema = {"booklet": pl.String, "n_persons": pl.Int64, "n_alike": pl.Int64, "n_items": pl.Int64}
     schema |= dict.fromkeys(("mean", "sd", "alpha"), pl.Float64)
-    return pl.DataFrame([(name, n, *_reliability(form)) for name, n, form in chosen], schema, orient="row")
+    table = pl.DataFrame([(name, n, *_reliability(form)) for name, n, form in chosen], schema, orient="row")
+    return table.with_columns(pl.when(pl.col("n_alike") >= FEWEST_DESCRIBED).then(pl.col("mean", "sd", "alpha")))
 
 
 def _reliability(form: Form) -> tuple[int, int, float, float | None, float | None]:

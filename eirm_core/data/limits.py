@@ -7,3 +7,5 @@ MAX_CODES = 127  # of one item; a response is kept in one signed byte
 MAX_RANGE = 1_000  # codes that a range such as 70-79 stands for
 MAX_LINE_BYTES = 4_000_000
 MAX_SIDE_ROWS = 5_000_000
+
+FEWEST_DESCRIBED = 5  # persons; the result of fewer, such as a school or a booklet, is as good as their own

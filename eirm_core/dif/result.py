@@ -2,8 +2,8 @@
 
 import io
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 
 import polars as pl
@@ -45,6 +45,23 @@ class Dif:
         notes = [note for part in parts for note in part.notes]
         converged = all(part.converged for part in parts)
         return cls(table, groups, facets, curves, parts[0].rules, parts[0].settings, converged, notes)
+
+    def withholding(self, variable: str, labels: Collection[str]) -> "Dif":
+        """Without the size and the ability of these groups. Their flags stay, as they are about the items.
+
+        The reference is the origin of the scale, so without it no group's ability can be given.
+        """
+        of_variable = pl.col("variable") == variable
+        is_hidden = (of_variable & pl.col("group").is_in(list(labels))).fill_null(False)
+        has_origin = self.groups.filter(is_hidden, "is_reference").is_empty()
+        is_placed = ~(is_hidden if has_origin else of_variable)
+        table = self.table.with_columns(
+            pl.when(~is_hidden).then("n"),
+            pl.when(is_placed).then(pl.col("mh_n", "effect_at")),
+            pl.when(~of_variable | has_origin).then("n_reference"),
+        )
+        groups = self.groups.with_columns(pl.when(~is_hidden).then("n"), pl.when(is_placed).then(pl.col("mean", "sd")))
+        return replace(self, table=table, groups=groups, curves=self.curves.filter(is_placed))
 
     @property
     def flagged(self) -> pl.DataFrame:

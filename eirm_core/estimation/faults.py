@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from eirm_core.errors import listed
-from eirm_core.estimation.runaway import LOGITS, runaway_slopes, runaway_variances
+from eirm_core.estimation.runaway import LOGITS, runaway_slopes, runaway_units, runaway_variances
 from eirm_core.model import register as sides
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import assembled
@@ -16,7 +16,8 @@ LIGHT = 1e-4  # of the total weight
 NO_ESTIMATE = "No finite estimate for"
 _CAUSES = {
     sides.SLOPE: (
-        ", as happens when items copy each other or few persons took them. "
+        ": the item's curve becomes a step, as happens when items copy each other, few persons took them, "
+        "or all but the ablest guess. "
         "Drop or merge those items, or steady the slopes with `slope_prior`, for instance (1, 2)."
     ),
     sides.VARIANCE: (
@@ -28,6 +29,13 @@ _CAUSES = {
         "Use the 2pl for those items, or a `guessing_prior` with both shapes above 1, such as (5, 17)."
     ),
 }
+_UNSUITED = (
+    ": an offset, or a weight or school effect that the dimensions share, does not act on it as the formula says. "
+    "Give each dimension its own, as in trait(sex:domain) and (0 + domain | school), or estimate the offset's weight."
+)
+_AT_CHANCE = (
+    ": right answers are no commoner than guessing explains, at any ability. Check the key, or use the 2pl there."
+)
 _SEPARATION = ": the responses are all alike there. Remove it or merge levels."
 
 
@@ -37,8 +45,9 @@ def at_infinity(model: Model, x: np.ndarray) -> list[str]:
     extreme = (model.census.points == 0).any(1) & bool(group) & (not model.design.spec.classes)
     return (
         _no_estimate([f"{group}[{strata.labels[k]}]" for k in np.flatnonzero(extreme)])
-        or _no_estimate(runaway_slopes(model, x), sides.SLOPE)
-        or _no_estimate(runaway_variances(model, x), sides.VARIANCE)
+        or _no_estimate([f"the unit of {name}" for name in runaway_units(model, x)], _UNSUITED)
+        or _no_estimate(runaway_slopes(model, x), _CAUSES[sides.SLOPE])
+        or _no_estimate(runaway_variances(model, x), _CAUSES[sides.VARIANCE])
     )
 
 
@@ -50,7 +59,7 @@ def flat(model: Model, x: np.ndarray, parameters: np.ndarray) -> list[str]:
             f"The reference group '{strata.labels[strata.reference]}' has {share:.0e} of the weight, too little to "
             "set the scale. Choose another `reference`, or give each group the same total weight."
         ]
-    sizes = abs(_logits(model, model.census.reach) @ model.parameters.jacobian(x)).max(0).toarray() * np.abs(x)
+    sizes = abs(_logits(model, x, model.census.reach) @ model.parameters.jacobian(x)).max(0).toarray() * np.abs(x)
     if len(far := parameters[sizes[parameters] > 3 * EXTREME]):
         variances = [k for k in parameters if model.parameters.sides[k] == sides.VARIANCE and abs(x[k]) > EXTREME]
         return _by_cause(model, np.array([*far, *variances]))
@@ -65,17 +74,18 @@ def unbounded(model: Model, x: np.ndarray, bread: np.ndarray, covariance: np.nda
     predictors, but their effects cancel.
     """
     se, jacobian = np.sqrt(np.diag(bread)), model.parameters.jacobian(x)
-    suspects = np.flatnonzero(abs(_logits(model, model.census.reach) @ jacobian) @ se > WILD)
+    suspects = np.flatnonzero(abs(_logits(model, x, model.census.reach) @ jacobian) @ se > WILD)
     if not len(suspects):
         return []
-    rows = _logits(model, model.census.own_reach())[suspects] @ jacobian
+    rows = _logits(model, x, model.census.own_reach())[suspects] @ jacobian
     by_bread, by_sandwich = ((rows * (rows @ matrix)).sum(1) for matrix in (bread, covariance))
     is_wild = ((by_bread > WILD**2) & (np.abs(rows @ x) > EXTREME)) | (np.minimum(by_bread, by_sandwich) > BOUNDLESS**2)
     if not is_wild.any():
         return []
     wild = sparse.diags_array(by_bread[is_wild] ** -0.5) @ rows[np.flatnonzero(is_wild)]
     own = abs(wild).max(0).toarray() * se > 0.2
-    in_step = (np.abs(wild @ bread).max(0) > 0.9 * se) & (np.array(model.parameters.sides) == sides.VARIANCE)
+    # An intercept runs away with the slope or the variance that is the true cause.
+    in_step = (np.abs(wild @ bread).max(0) > 0.9 * se) & np.isin(model.parameters.sides, (sides.SLOPE, sides.VARIANCE))
     return _by_cause(model, np.flatnonzero(own | in_step))
 
 
@@ -83,12 +93,21 @@ def _by_cause(model: Model, found: np.ndarray) -> list[str]:
     parameters = model.parameters
     for side in (sides.SLOPE, sides.VARIANCE, sides.GUESSING):
         if names := [parameters.names[k] for k in found if parameters.sides[k] == side]:
-            return _no_estimate(names, side)
+            return _no_estimate(names, _CAUSES[side])
+    if len(found) and np.isin(found, _of_guessed_items(model)).all():
+        return _no_estimate([parameters.names[k] for k in found], _AT_CHANCE)
     # Where a predictor separates everyone, the items drift along with it, so it is named first.
     return _no_estimate([parameters.names[k] for k in sorted(found, key=lambda k: parameters.sides[k] == sides.ITEM)])
 
 
-def _logits(model: Model, reach: np.ndarray) -> sparse.csr_array:
+def _of_guessed_items(model: Model) -> np.ndarray:
+    """The parameters that set the intercepts of 3PL items and of no others."""
+    has_guessing = model.design.models.names[model.design.on_items.item_of_predictor] == "3pl"
+    matrix, intercepts = model.parameters.matrix, model.parameters.positions.coefficients[:, 0, 0]
+    return np.setdiff1d(matrix[intercepts[has_guessing]].indices, matrix[intercepts[~has_guessing]].indices)
+
+
+def _logits(model: Model, x: np.ndarray, reach: np.ndarray) -> sparse.csr_array:
     """(n, n_values): what the values add to logits, whatever the unit or the origin of a predictor.
 
     For cells, that is the logit at the mean covariates and the effect of one standard deviation of each.
@@ -97,13 +116,17 @@ def _logits(model: Model, reach: np.ndarray) -> sparse.csr_array:
     places, means = at.coefficients[..., 0], census.covariate_means
     squares = np.diagonal(census.cell_gram, axis1=1, axis2=2) / census.cell_gram[:, 0, :1]
     trait = np.vstack([at.regression[: len(model.design.persons.centre)], at.means])
+    # Anchors may put theta on a scale such as 500 and 100, where a point is a small part of a logit.
+    per_point = (
+        np.minimum(np.abs(model.parameters.values(x).coefficients[..., 1:]).max((0, 1)), 1) if model.anchors else 1
+    )
     entries = [
         (places[:, :1], places, means[cell]),
         (places, places, np.sqrt(np.maximum(squares - means**2, 0))[cell]),
-        (trait, trait, reach[:, None]),  # so that a rare level counts as much as a common one
+        (trait, trait, reach[:, None] * per_point),  # so that a rare level counts as much as a common one
     ]
     return assembled(entries, at.size) * LOGITS[model.design.spec.link]
 
 
-def _no_estimate(names: list[str], side: str = "") -> list[str]:
-    return [f"{NO_ESTIMATE} {listed(names)}{_CAUSES.get(side, _SEPARATION)}"] if names else []
+def _no_estimate(names: list[str], cause: str = _SEPARATION) -> list[str]:
+    return [f"{NO_ESTIMATE} {listed(names)}{cause}"] if names else []

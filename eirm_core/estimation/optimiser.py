@@ -157,8 +157,10 @@ class Optimiser:
         return direction
 
     def _steadied(self, curvature: Curvature) -> Curvature:
-        """Where some parameters can stand in for others, the curvature may be singular."""
-        return curvature.plus(DAMPING * curvature.diagonal) if len(self.model.redundant) else curvature
+        """Where some parameters can stand in for others, the curvature may be singular. So it is at the start,
+        where a weight that is still 0 has to tell a dimension's unit."""
+        may_be_singular = len(self.model.redundant) or self.model.unit_from_terms
+        return curvature.plus(DAMPING * curvature.diagonal) if may_be_singular else curvature
 
     def _search(self, point: Point, step: np.ndarray) -> Point | None:
         """Shorten the step until the penalised likelihood rises."""

@@ -6,27 +6,47 @@ from eirm_core.model.families import Logit
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import Entries, ParameterMap, Values
 
+ORDINARY_SLOPE = 4.0  # up to here the default prior on a 3PL item's slope is flat
+STEEP_SD = 1.0  # of its normal tails
+
 
 class Priors:
-    """A Beta(a, b) density on c, which acts like a - 1 lucky and b - 1 unlucky guesses; a normal one on slopes."""
+    """A Beta(a, b) density on c, which acts like a - 1 lucky and b - 1 unlucky guesses; a normal one on slopes.
+
+    Beside guessing, a step can fit a hard item as well as a curve does, and its slope then has no finite estimate.
+    So without a `slope_prior`, the slopes of 3PL items get a density with a flat top and normal tails.
+    """
 
     def __init__(self, model: Model) -> None:
-        spec, places = model.design.spec, model.parameters.positions.coefficients
+        spec, parameters, on_items = model.design.spec, model.parameters, model.design.on_items
+        places = parameters.positions.coefficients[:, 0]
         self.lucky, self.unlucky = (shape - 1 for shape in spec.guessing_prior)
-        self.guesses = _distinct(model.parameters, places[model.design.on_items.step == 0, 0, 0])
-        self.slopes = _distinct(model.parameters, places[:, 0, 1:].ravel()[: None if spec.slope_prior else 0])
-        self.slope_mean, self.slope_sd = spec.slope_prior or (1.0, 1.0)
+        self.guesses = _distinct(parameters, places[on_items.step == 0, 0])
+        if spec.slope_prior:
+            self.slopes = _distinct(parameters, places[:, 1:].ravel())
+            (self.slope_mean, self.slope_sd), self.flat = spec.slope_prior, 0.0
+        else:
+            has_guessing = model.design.models.names[on_items.item_of_predictor] == "3pl"
+            self.slopes = _distinct(parameters, places[has_guessing, 1:].ravel())
+            anchored = np.abs(parameters.offset[places[:, 1:]])
+            typical = np.median(anchored[anchored > 0]) if anchored.any() else 0.0
+            self.slope_mean, self.slope_sd, self.flat = 0.0, STEEP_SD, max(ORDINARY_SLOPE, 2 * typical)
 
     def at(self, values: Values) -> tuple[float, np.ndarray, Entries]:
         """The log density, its gradient in the flat values, and its negative Hessian."""
-        coefficients = values.coefficients.ravel()
-        logit, z = coefficients[self.guesses], (coefficients[self.slopes] - self.slope_mean) / self.slope_sd
+        logit, z = values.coefficients.ravel()[self.guesses], self.slope_departures(values)
         log_c, missed = Logit().log_cdf(logit)
         value = (self.lucky * log_c + self.unlucky * (log_c - logit)).sum() - z @ z / 2
         places, gradient = np.append(self.guesses, self.slopes), np.zeros(values.size)
         gradient[places] = np.append(self.lucky * missed - self.unlucky * (1 - missed), -z / self.slope_sd)
-        bend = np.append((self.lucky + self.unlucky) * missed * (1 - missed), np.full(len(z), self.slope_sd**-2))
+        of_slopes = ((z != 0) | (not self.flat)) / self.slope_sd**2
+        bend = np.append((self.lucky + self.unlucky) * missed * (1 - missed), of_slopes)
         return value, gradient, (places, places, bend)
+
+    def slope_departures(self, values: Values) -> np.ndarray:
+        """How many standard deviations each of `slopes` lies beyond the top of its prior."""
+        departure = values.coefficients.ravel()[self.slopes] - self.slope_mean
+        return (departure - np.clip(departure, -self.flat, self.flat)) / self.slope_sd
 
 
 def _distinct(parameters: ParameterMap, places: np.ndarray) -> np.ndarray:

@@ -8,11 +8,21 @@ from eirm_core.model.model import Model
 from eirm_core.model.parameters import Values
 
 STEEPEST = 20.0  # logits to a standard deviation of an effect
+FARTHEST_UNIT = 20.0  # times the standard deviation at the start, or as small a share of it
 LOGITS = {"logit": 1.0, "probit": 2.0}  # to the link's unit, in the tails
 
 
 def runs_away(model: Model, x: np.ndarray) -> bool:
-    return bool(runaway_slopes(model, x) or runaway_variances(model, x))
+    return bool(runaway_slopes(model, x) or runaway_variances(model, x) or runaway_units(model, x))
+
+
+def runaway_units(model: Model, x: np.ndarray) -> list[str]:
+    """Dimensions whose variance runs off while their slopes undo it, to be rid of a term that does not suit them."""
+    if not model.unit_from_terms:
+        return []
+    now, before = (np.diag(model.parameters.values(at).covariances.mean(0)) for at in (x, model.start))
+    is_far = np.abs(np.log((now + 1e-300) / (before + 1e-300))) > 2 * np.log(FARTHEST_UNIT)
+    return [model.design.loadings.names[d] for d in model.unit_from_terms if is_far[d]]
 
 
 def runaway_slopes(model: Model, x: np.ndarray) -> list[str]:

@@ -85,6 +85,9 @@ class Encoding:
     def __init__(self) -> None:
         self._learned: dict[Factor, _Learned] = {}
 
+    def __contains__(self, factor: Factor) -> bool:
+        return factor in self._learned
+
     def learn(self, factor: Factor, frame: pl.DataFrame, label: str | None = None) -> None:
         if factor in self._learned:
             return

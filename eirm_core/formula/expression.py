@@ -11,7 +11,7 @@ import polars as pl
 
 from eirm_core.errors import did_you_mean
 from eirm_core.formula.bases import CONTRAST_LEVEL_LIMITS
-from eirm_core.formula.functions import FUNCTIONS, OPERATORS
+from eirm_core.formula.functions import COUNTING, FUNCTIONS, OPERATORS
 from eirm_core.formula.syntax import Node, read
 from eirm_core.formula.terms import Factor
 from eirm_core.formula.values import Unsuitable, Value, from_column
@@ -52,6 +52,15 @@ def evaluate(factor: Factor, frame: pl.DataFrame, memory: dict[str, Any]) -> Val
     """`memory` holds the means, knots and levels of earlier data, and receives those that it lacks."""
     with np.errstate(all="ignore"):
         return _run(_Column(factor.expr) if factor.is_column else _program(factor.expr), frame, memory)
+
+
+def counts_rows(factor: Factor) -> bool:
+    """Whether it holds a mean, a knot or the like, which repeating some rows would move."""
+
+    def counts(node: Node) -> bool:
+        return any(map(node.is_call, COUNTING)) or any(map(counts, [*node.operands, *node.keywords.values()]))
+
+    return not factor.is_column and counts(read(factor.expr))
 
 
 @lru_cache(maxsize=1024)

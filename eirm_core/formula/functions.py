@@ -210,6 +210,9 @@ OPERATORS: dict[tuple[str, int], Callable[..., Any]] = {
     ("%in%", 2): _among,
 }
 
+# What these learn from a column depends on how often each value occurs in it.
+COUNTING = ("scale", "center", "poly", "bs", "ns")
+
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "I": lambda _, x: x,
     "offset": lambda _, x: numbers(x),

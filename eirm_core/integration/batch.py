@@ -119,12 +119,16 @@ def batches(shard: Shard, cells: Cells, values: Values, n_nodes: int) -> list[Ba
         own = np.flatnonzero(within[cell] >= 0)
         counts = np.bincount(person[own], minlength=len(shard))
         first = np.cumsum(counts) - counts
+        # The padding is a score of 0 in the kind's first cell, so that even a batch without this kind has a column.
+        kind_cell, kind_score = np.append(within[cell[own]], 0), np.append(score[own], 0)
+        kind_covariates = np.vstack([covariates[own], np.eye(1, covariates.shape[1])])
         for persons, kinds in zip(groups, padded, strict=True):
-            rank = np.arange(counts[persons].max())
-            response = own[np.minimum(first[persons, None] + rank, len(own) - 1)]
-            local, present = within[cell[response]], (rank < counts[persons, None]).astype(float)
-            rows = np.einsum("jnrcf,nrc->jnrf", values.coefficients[kind.predictors[:, local]], covariates[response])
-            kinds.append(Padded(number, kind.family, local, score[response], present, covariates[response], rows))
+            rank = np.arange(max(counts[persons].max(), 1))
+            present = rank < counts[persons, None]
+            response = np.where(present, first[persons, None] + rank, len(own))
+            local, x = kind_cell[response], kind_covariates[response]
+            rows = np.einsum("jnrcf,nrc->jnrf", values.coefficients[kind.predictors[:, local]], x)
+            kinds.append(Padded(number, kind.family, local, kind_score[response], present.astype(float), x, rows))
     return [Batch(persons, tuple(kinds), checksum[persons]) for persons, kinds in zip(groups, padded, strict=True)]
 
 

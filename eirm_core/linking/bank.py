@@ -19,11 +19,13 @@ from eirm_core.data.sources import open_tables
 from eirm_core.data.text import fold
 from eirm_core.engine import Engine, Threads
 from eirm_core.errors import DataError
+from eirm_core.linking.parameters import with_populations
 from eirm_core.reporting.trends import Scale
+from eirm_core.reporting.variance import with_intervals
 from eirm_core.scoring.curves import Normal
 from eirm_core.scoring.estimators import ScoreMethod, column_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD, ORDER = "bank.json", "order.parquet"
 CODES = (*KINDS, "labels")
 
@@ -37,7 +39,7 @@ class Bank:
     reading     : the id and booklet columns, the `CODES` of the layout, and how omissions at the end of a block count
     items       : parameters on the bank's scale, each with the `cycle` that set them
     rules       : the item table, with keys and codes; `order` is that of the items in the booklets, if it matters
-    covariance  : term, estimate and a column for each term, from this cycle's last calibration
+    covariance  : term, estimate and a column for each of the items' terms, from this cycle's last calibration
     moves       : the link errors of every cycle, as `trends.chained` gives them
     figures     : what every cycle published
     """
@@ -163,8 +165,20 @@ def load_bank(folder: storage.Uri) -> Bank:
         populations={domain: Normal(**normal) for domain, normal in record["populations"].items()},
         missing=MissingRules(**record["missing"]),
     )
+    if record["format_version"] == 1:
+        bank = _from_first_format(bank)
     vars(bank)["digest"] = record["digest"]  # another release of Polars might print the tables differently
     return bank
+
+
+def _from_first_format(bank: Bank) -> Bank:
+    """Its items did not record their link and population, and its figures had no degrees of freedom and no notes."""
+    figures = bank.figures.with_columns(df=pl.lit(None, pl.Float64))
+    return replace(
+        bank,
+        items=with_populations(bank.items.with_columns(link=pl.lit("logit")), bank.populations),
+        figures=with_intervals(figures).with_columns(note=pl.lit(None, pl.String)),
+    )
 
 
 def on_scale(scores: pl.DataFrame, scales: dict[str, Scale]) -> pl.DataFrame:

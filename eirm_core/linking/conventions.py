@@ -7,48 +7,59 @@ from typing import Any, Literal, get_args
 import numpy as np
 import polars as pl
 
+from eirm_core.data.columns import as_number
 from eirm_core.data.readers.table import ROW_NAMES
 from eirm_core.data.tables import read_table
-from eirm_core.errors import DataError
-from eirm_core.linking.parameters import calibrated, standardised, steps_of
+from eirm_core.errors import DataError, listed
+from eirm_core.linking.parameters import EXTRAS, calibrated, standardised, steps_of
+from eirm_core.model.item_columns import in_link
 
 Convention = Literal["eirm", "tam", "mirt", "d1.7"]
 Row = dict[str, Any]
 D = 1.7
+DESCRIPTIONS = ("item", "domain", "dimension", "model", "link")
+# Counts, errors, and what the programs print that follows from the rest.
+REDUNDANT = re.compile(r"n|m|max_score|se[._].*|.*[._]se|xsi\.item|b\.cat\d+\.dim\d+")
 ADJACENT = ("rasch", "2pl", "3pl", "pcm", "rsm", "gpcm")
 
 
 def import_parameters(source: Any, convention: Convention = "eirm") -> pl.DataFrame:
     """source: a frame or a file. Without a column `item`, the first holds the names, as R writes row names."""
-    read, table = _READERS[_known(convention)], read_table(source, text=("item", "model", "domain", ROW_NAMES))
+    read, table = _READERS[_known(convention)], read_table(source, text=(*DESCRIPTIONS, ROW_NAMES))
     table = table.rename(lambda name: name.strip().lower())
     if "item" not in table and table.dtypes[0].is_float():
         raise DataError("The parameter table does not name its items. Add a column 'item'.")
     table = table.rename({"item" if "item" in table else table.columns[0]: "item"}).cast({"item": pl.String})
     if table.is_empty() or table["item"].has_nulls() or table["item"].str.to_lowercase().is_duplicated().any():
         raise DataError("The parameter table must have one row for each item, with its name. Check the column 'item'.")
-    rows = []
-    for row in table.iter_rows(named=True):
-        given = _Given({name: value for name, value in row.items() if value not in (None, "NA") and value == value})
-        kept = {name: given[name] for name in ("item", "domain", "model") if name in given}
-        rows.append(read(given) | kept)
-    return standardised(pl.DataFrame(rows, infer_schema_length=None))
+    rows = [_Given(row) for row in table.iter_rows(named=True)]
+    items = [read(row) | {name: row[name] for name in DESCRIPTIONS if name in row} for row in rows]
+    _refuse_unread(rows, convention)
+    if convention == "mirt":
+        _refuse_ideal_points(rows)
+    return standardised(pl.DataFrame(items, infer_schema_length=None))
 
 
 def export_parameters(table: pl.DataFrame, convention: Convention = "eirm") -> pl.DataFrame:
-    """table: `Fit.items`, or a bank's items."""
+    """table: `Fit.items`, or a bank's items. The other programs' curves are logistic, so probits are converted."""
     table = calibrated(table)
     if _known(convention) == "eirm":
         return table
+    table = in_link(table, "logit")
     kept = ["item", "domain", "model"] if table["domain"].n_unique() > 1 else ["item", "model"]
     rows = [{name: row[name] for name in kept} | _WRITERS[convention](row) for row in table.iter_rows(named=True)]
     return pl.DataFrame(rows, infer_schema_length=None)
 
 
 class _Given(dict[str, Any]):
-    """The cells of one row that hold something."""
+    """The cells of one row that hold something. `read` names those whose numbers were asked for."""
+
+    def __init__(self, row: Row) -> None:
+        super().__init__({name: value for name, value in row.items() if value not in (None, "NA") and value == value})
+        self.read = set(DESCRIPTIONS)
 
     def number(self, name: str, default: float | None = None) -> float:
+        self.read.add(name)
         value = self.get(name, default)
         try:
             if np.isfinite(number := float(value)):  # type: ignore[arg-type]
@@ -72,10 +83,33 @@ class _Given(dict[str, Any]):
         return c
 
 
+def _refuse_unread(rows: list[_Given], convention: Convention) -> None:
+    """A number that the convention has no use for may be a parameter under another name."""
+    for row in rows:
+        unread = [name for name in row if name not in row.read and not REDUNDANT.fullmatch(name)]
+        if numbers := [name for name in unread if as_number(pl.Series([row[name]])).fill_null(0).item()]:
+            raise DataError(
+                f"Item '{row['item']}' has a value in {listed(numbers)}, which the convention '{convention}' has no "
+                "place for. Check that the convention is the table's, and remove any column that is no parameter."
+            )
+
+
+def _refuse_ideal_points(rows: list[_Given]) -> None:
+    """mirt prints an ideal-point item as a1 and a d below 0. Its logistic items always have g and u beside them."""
+    binary = [row for row in rows if "d" in row and "model" not in row]
+    bare = [row for row in binary if not row.keys() & {"g", "u"}]
+    if bare and all(row.number("d") <= 0 for row in bare):
+        raise DataError(
+            f"Item '{bare[0]['item']}' has a1 and d without g and u, as mirt prints an ideal-point item, whose curve "
+            "no model here has. If it is a 2PL item, give it a g of 0."
+        )
+
+
 def _from_eirm(row: _Given) -> Row:
     slopes, steps = row.series("a#"), row.series("b#")
     b = steps if len(steps) else np.array([row.number("b")])
-    extra = {name: row.number(name) for name in row if re.fullmatch(r"se_([ab]\d*|c)|n", name)}
+    row.read |= {"b"}  # beside steps it is their mean
+    extra = {name: row.number(name) for name in row if re.fullmatch(EXTRAS, name)}
     return _item(slopes if len(slopes) else np.full(len(b), row.number("a", 1)), b, row.guessing("c")) | extra
 
 
@@ -125,6 +159,8 @@ def _from_categories(slopes: np.ndarray, intercepts: np.ndarray, c: float) -> Ro
 
 
 def _item(a: np.ndarray, b: np.ndarray, c: float) -> Row:
+    if c and len(b) > 1:
+        raise DataError("The parameter table gives guessing for an item with several steps. Check its convention.")
     slopes = {"a": a[0]} if (a == a[0]).all() else {"a": None, "model": "nominal"} | _numbered("a#", a)
     return slopes | _numbered("b#", b) | {"c": c}
 

@@ -10,8 +10,9 @@ from scipy.special import erf
 
 from eirm_core.data.problems import listing
 from eirm_core.errors import DesignError
-from eirm_core.linking.parameters import VALUES, calibrated, transformed
+from eirm_core.linking.parameters import calibrated, populations_of, transformed
 from eirm_core.linking.transformation import Line, Method, Pairs
+from eirm_core.model.item_columns import VALUES
 from eirm_core.scoring.curves import Normal
 
 SIGNIFICANT = 2.576  # standard errors; 1% on two sides
@@ -58,7 +59,7 @@ def link(
     """Link each domain of `new` to `old`; both are laid out like `Fit.items`.
 
     units        : for items that share a stimulus, its name; the jackknife leaves out one unit at a time
-    populations  : for each domain, the old population; standard normal by default
+    populations  : for each domain, the old population; by default that of `old`, or else standard normal
     drift        : items that moved significantly and further than this are released, the worst first; None keeps all
     fewest_items : in each domain, after releasing
     """
@@ -67,12 +68,12 @@ def link(
     old, new = calibrated(old), calibrated(new)
     old = spelt_like(old, new["item"])
     _refuse_changed(old, new)
-    parts = []
+    parts, populations = [], {**populations_of(old), **(populations or {})}
     for (domain,), own in new.partition_by("domain", as_dict=True).items():
         common = own.filter(pl.col("item").is_in(old["item"].to_list()))
         _require_enough(domain, common.height, 0, fewest_items)
         earlier = common.select("item").join(old, on="item", maintain_order="left")
-        pairs = Pairs(earlier, common, (populations or {}).get(domain, Normal()))
+        pairs = Pairs(earlier, common, populations.get(domain, Normal()))
         unit = np.array([(units or {}).get(item) or item for item in common["item"]])
         parts.append(_of_domain(domain, pairs, method, unit, np.inf if drift is None else drift, fewest_items))
     return Link(*(pl.concat(tables) for tables in zip(*parts, strict=True)))

@@ -1,9 +1,11 @@
 """Item parameters on their own, apart from any data: a table laid out like `Fit.items`, with D = 1.
 
 Its columns are item, domain, model, max_score, a and b. Polytomous items have b1, b2, ..., nominal ones a1, a2, ...,
-and 3PL ones c. Standard errors (se_a, ...) and the number of responses (n) are optional.
+and 3PL ones c. `link` is logit unless it is given. Optional are standard errors (se_a, ...), the number of responses
+(n), what they are worth as a simple random sample (n_effective), and the population's mean and SD in each domain.
 """
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,16 +16,26 @@ from eirm_core.errors import DesignError
 from eirm_core.formula.parse import parse
 from eirm_core.model import register as sides
 from eirm_core.model.cells import Cells
+from eirm_core.model.item_columns import (
+    DIFFICULTIES,
+    POPULATION,
+    SLOPES,
+    VALUES,
+    in_link,
+    links_of,
+    refuse_other_parameters,
+)
 from eirm_core.model.item_models import ItemModels
 from eirm_core.model.placement import variables_of
 from eirm_core.model.specification import Specification
-from eirm_core.scoring.curves import Curves
+from eirm_core.scoring.curves import Curves, Normal
 
 if TYPE_CHECKING:
     from eirm_core.results.fit import Fit
 
 OVERALL = "overall"  # the domain of a test that has only one
-DIFFICULTIES, VALUES = r"^b\d*$", r"^([ab]\d*|c)$"
+LEVEL_IN_NAME = r"^[^\[]*\[(.*)\]$"  # of a dimension such as strand[algebra]
+EXTRAS = rf"^(se_([ab]\d*|c)|n|n_effective|{'|'.join(POPULATION)})$"
 
 
 def parameters_of(fit: "Fit") -> pl.DataFrame:
@@ -33,7 +45,9 @@ def parameters_of(fit: "Fit") -> pl.DataFrame:
     obstacles = {
         "its items load on several dimensions": "b" not in fit.items,
         "its items differ between persons or responses": varies or sides.PERSON_BY_ITEM in fit.parameters["side"],
-        "its slopes or guessing differ between persons": bool(_variables(spec) & set(fit.frozen.person_variables)),
+        "its slopes or guessing differ between persons": bool(
+            variables_of_items(spec) & set(fit.frozen.person_variables)
+        ),
         "it has latent classes": spec.classes,
         "its responses depend on each other": spec.bundles or spec.decay,
         "it has the probit link": spec.link != "logit",
@@ -43,10 +57,17 @@ def parameters_of(fit: "Fit") -> pl.DataFrame:
     return standardised(fit.items.filter(pl.col("model").is_not_null()))
 
 
+def domains_of(fit: "Fit") -> list[str]:
+    """The domain of each of the fit's dimensions."""
+    dimensions = pl.Series(fit.frozen.dimensions)
+    return dimensions.str.replace(LEVEL_IN_NAME, "$1").to_list() if len(dimensions) > 1 else [OVERALL]
+
+
 def calibrated(table: pl.DataFrame) -> pl.DataFrame:
     """The rows of a fit's item table that have parameters, standardised."""
     if "item" not in table or not table.select(pl.col(DIFFICULTIES)).width:
         raise DesignError("The parameters need the columns `item` and `b`, with each item on one dimension.")
+    refuse_other_parameters(table)
     table = table.filter(pl.any_horizontal(pl.col(DIFFICULTIES).is_not_null()))
     if len(twice := table.filter(pl.col("item").is_duplicated())["item"]):
         raise DesignError(f"Item '{twice[0]}' has several rows of parameters. Keep one row for each item.")
@@ -56,7 +77,7 @@ def calibrated(table: pl.DataFrame) -> pl.DataFrame:
 def standardised(table: pl.DataFrame) -> pl.DataFrame:
     """Fills in what a table may leave out: the domain, slopes of 1, the highest score, the mean step and the model."""
     steps = step_columns(table)
-    domain = pl.col("dimension").str.replace(r"^[^\[]*\[(.*)\]$", "$1") if "dimension" in table else pl.lit(OVERALL)
+    domain = pl.col("dimension").str.replace(LEVEL_IN_NAME, "$1") if "dimension" in table else pl.lit(OVERALL)
     defaults = {"domain": domain, "a": pl.lit(1.0), "b": pl.lit(None), "c": pl.lit(None), "model": pl.lit(None)}
     table = table.with_columns(value.alias(name) for name, value in defaults.items() if name not in table)
     table = table.cast({"item": pl.String, "domain": pl.String, "model": pl.String})
@@ -71,9 +92,24 @@ def standardised(table: pl.DataFrame) -> pl.DataFrame:
         c=pl.when(pl.col("c") > 0).then("c"),
         model=pl.col("model").fill_null(usual.otherwise(pl.lit("2pl"))),
     )
-    numbers = table.select(pl.col(VALUES), pl.col(r"^(se_([ab]\d*|c)|n)$"))
+    numbers = table.select(pl.col(VALUES), pl.col(EXTRAS))
     filled = [column for column in numbers if column.null_count() < table.height or column.name in ("a", "b")]
-    return table.select("item", "domain", "model", "max_score", *filled)
+    table = table.select("item", "domain", "model", "max_score", *filled, links_of(table, "logit"))
+    return in_link(table, "logit") if table["link"].n_unique() > 1 else table
+
+
+def populations_of(table: pl.DataFrame) -> dict[str, Normal]:
+    """For the domains whose population the table records."""
+    if not set(POPULATION) <= set(table.columns):
+        return {}
+    rows = table.select("domain", *POPULATION).drop_nulls().unique("domain", keep="first").rows()
+    return {domain: Normal(mean, sd) for domain, mean, sd in rows}
+
+
+def with_populations(table: pl.DataFrame, populations: Mapping[str, Normal]) -> pl.DataFrame:
+    known = [(domain, one.mean, one.sd) for domain, one in populations.items()]
+    rows = pl.DataFrame(known, {"domain": pl.String} | dict.fromkeys(POPULATION, pl.Float64), orient="row")
+    return table.drop(POPULATION, strict=False).join(rows, on="domain", how="left", maintain_order="left")
 
 
 def step_columns(table: pl.DataFrame) -> list[str]:
@@ -83,7 +119,9 @@ def step_columns(table: pl.DataFrame) -> list[str]:
 def transformed(table: pl.DataFrame, stretch: float, shift: float) -> pl.DataFrame:
     """The same curves on the scale stretch * theta + shift."""
     return table.with_columns(
-        pl.col(r"^(se_)?a\d*$") / stretch, pl.col(DIFFICULTIES) * stretch + shift, pl.col(r"^se_b\d*$") * stretch
+        pl.col(SLOPES) / stretch,
+        pl.col(r"^(b\d*|population_mean)$") * stretch + shift,
+        pl.col(r"^(se_b\d*|population_sd)$") * stretch,
     )
 
 
@@ -100,7 +138,7 @@ def steps_of(row: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def curves_of(table: pl.DataFrame) -> Curves:
-    families = ItemModels.of(table, Specification()).families
+    families = ItemModels.of(table, Specification(link=table["link"][0])).families
     intercepts, slopes = [], []
     for row, family in zip(table.iter_rows(named=True), families, strict=True):
         a, b = steps_of(row)
@@ -110,7 +148,8 @@ def curves_of(table: pl.DataFrame) -> Curves:
     return Curves(Cells.of(families, np.arange(table.height)), np.array(intercepts), np.array(slopes))
 
 
-def _variables(spec: Specification) -> set[str]:
+def variables_of_items(spec: Specification) -> set[str]:
+    """Those in the formulas for slopes and guessing."""
     return {name for text in (spec.slopes, spec.guessing) if text for name in variables_of(parse(text))}
 
 

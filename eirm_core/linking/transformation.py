@@ -8,6 +8,7 @@ import polars as pl
 
 from eirm_core.errors import DesignError
 from eirm_core.linking.parameters import curves_of, slopes_are_fixed, steps_of
+from eirm_core.model.item_columns import in_link
 from eirm_core.model.shard import summing
 from eirm_core.scoring.curves import Normal
 
@@ -31,7 +32,7 @@ class Pairs:
         self.old, self.new = old, new
         self.theta = population.mean + population.sd * STANDARD_NODES
         self.old_curves, self.new_curves = curves_of(old), curves_of(new)
-        self.keeps_unit = slopes_are_fixed(old) and slopes_are_fixed(new)
+        self.keeps_unit = slopes_are_fixed(old) and slopes_are_fixed(new) and old["link"][0] == new["link"][0]
         self._target = self.old_curves.probabilities(self.theta)
 
     def line(self, method: Method, used: np.ndarray, start: Line | None = None) -> Line:
@@ -76,13 +77,24 @@ class Pairs:
         for step in 8 * 0.5 ** np.arange(40):
             drift += step * np.sign(rise * (curves.expected_scores(self.theta - drift[:, None]) @ WEIGHTS - target))
         variance = curves.cells.totals(scores**2 * self._target) - curves.expected_scores(self.theta) ** 2
-        share = sum((1 / table["n"]).fill_null(0).to_numpy() for table in (self.old, self.new) if "n" in table)
-        return drift, np.sqrt(variance @ WEIGHTS * share) / np.abs(rise)
+        return drift, np.sqrt(variance @ WEIGHTS * self._inverse_sizes()) / np.abs(rise)
+
+    def _inverse_sizes(self) -> np.ndarray:
+        """1 / n_old + 1 / n_new, in effective responses. An old item without a design effect gets the new one's."""
+        old_n, old_effective, new_n, new_effective = (
+            table[name].cast(pl.Float64).to_numpy() if name in table else np.full(table.height, np.nan)
+            for table in (self.old, self.new)
+            for name in ("n", "n_effective")
+        )
+        design_effect = np.nan_to_num(new_n / new_effective, nan=1.0)
+        of_old = np.where(np.isnan(old_effective), design_effect / old_n, 1 / old_effective)
+        return np.nan_to_num(of_old) + np.nan_to_num(design_effect / new_n)
 
     @cached_property
     def _steps(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For the old and the new table: each item's slope, and the difficulty of every step."""
-        tables = [[steps_of(row) for row in table.iter_rows(named=True)] for table in (self.old, self.new)]
+        in_logits = (in_link(table, "logit") for table in (self.old, self.new))
+        tables = [[steps_of(row) for row in table.iter_rows(named=True)] for table in in_logits]
         return [(np.array([a.mean() for a, _ in rows]), np.concatenate([b for _, b in rows])) for rows in tables]
 
     def _by_curves(self, method: Method, used: np.ndarray, start: Line) -> Line:

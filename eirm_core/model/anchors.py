@@ -9,9 +9,11 @@ from scipy import sparse
 
 from eirm_core.errors import DesignError, listed
 from eirm_core.model.design import Design
+from eirm_core.model.item_columns import LOGITS_PER_UNIT, VALUES, links_of, refuse_other_parameters
 from eirm_core.model.item_models import POLYTOMOUS
 from eirm_core.model.linear_algebra import least_squares
 from eirm_core.model.register import Register
+from eirm_core.model.specification import LinkName
 
 AGREEMENT = 0.02  # logits; published parameters are rounded
 
@@ -27,37 +29,52 @@ class _Constraints(NamedTuple):
 
 @dataclass(frozen=True)
 class Anchors:
-    """`rows` maps an item to its values among `a`, `b`, `c`, `a1`... and `b1`...; those not given are estimated."""
+    """
+    rows      : each item's values among `a`, `b`, `c`, `a1`... and `b1`...; those not given are estimated
+    converted : the items that were calibrated under the other link
+    """
 
     rows: dict[str, dict[str, float]]
     models: dict[str, str] = field(default_factory=dict)
+    converted: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, table: pl.DataFrame, items: pl.Series) -> "Anchors":
+    def of(cls, table: pl.DataFrame, items: pl.Series, link: LinkName = "logit") -> "Anchors":
         """Rows for items that this test lacks are passed over, so that a whole bank can serve."""
         table = table.rename(lambda name: name.strip().lower())
-        values = table.select(pl.col(r"^([ab]\d*|c)$")).columns
+        refuse_other_parameters(table)
+        values = table.select(pl.col(VALUES)).columns
         if "item" not in table or not values:
             raise DesignError("The anchor table needs the column 'item', and some of a, b, c and b1, b2 and so on.")
         stated = table.select("item", "model").cast(pl.String).drop_nulls().rows() if "model" in table else []
-        table = table.select(pl.col("item").cast(pl.String), *values)
+        table = table.select(pl.col("item").cast(pl.String), *values, links_of(table, link))
         if (repeated := table.filter(pl.col("item").is_duplicated())).height:
             raise DesignError(f"The anchor table lists item '{repeated['item'][0]}' twice. Keep one row.")
         spelling = {item.lower(): item for item in items.cast(pl.String)}
-        rows = {
-            spelling[item.lower()]: {
-                name: _number(item, name, value) for name, value in row.items() if value is not None
-            }
-            for row in table.iter_rows(named=True)
-            if (item := row.pop("item") or "").lower() in spelling
-        }
+        rows, converted = {}, set()
+        for row in table.iter_rows(named=True):
+            if item := spelling.get((row.pop("item") or "").lower()):
+                factor = LOGITS_PER_UNIT[row.pop("link")] / LOGITS_PER_UNIT[link]
+                given = {name: _number(item, name, value) for name, value in row.items() if value is not None}
+                rows[item] = {name: value * factor if name[0] == "a" else value for name, value in given.items()}
+                converted |= {item} if given and factor != 1 else set()
         if not any(rows.values()):
             raise DesignError("The anchor table gives no value for any item of this test. Check the items' names.")
         models = {spelling[item.lower()]: model.lower() for item, model in stated if item.lower() in spelling}
-        return cls({item: row for item, row in rows.items() if row}, models)
+        return cls({item: row for item, row in rows.items() if row}, models, frozenset(converted))
 
     def locates(self, item: str) -> bool:
         return any(name.startswith("b") for name in self.rows.get(item, ()))
+
+    def by_predictor(self, design: Design) -> np.ndarray:
+        """(2, n_predictors): the slope and the difficulty of each step, or NaN. A model's own slope of 1 counts too."""
+        given = np.full((2, design.on_items.cells.n_predictors), np.nan)
+        items = design.on_items.item_of_predictor
+        for predictor, item in enumerate(design.reader.items["item"].cast(pl.String).gather(items)):
+            values = self._given(design, predictor, item) if item in self.rows else {}
+            is_unit = "b" in values and not (design.placement.slopes or design.models.free_slope[items[predictor]])
+            given[:, predictor] = values.get("a", 1 if is_unit else np.nan), values.get("b", np.nan)
+        return given
 
     def applied(self, design: Design, register: Register, of_item_alone: np.ndarray) -> sparse.csr_array:
         """Fix the register's offsets, and return its new matrix. Terms such as raters and DIF still act on anchors."""
@@ -102,6 +119,11 @@ class Anchors:
         row, step = self.rows[item], design.on_items.step[predictor]
         number = design.on_items.item_of_predictor[predictor]
         n_steps, model = design.models.families[number].n_steps, design.models.names[number]
+        if item in self.converted and not (design.placement.slopes or design.models.free_slope[number]):
+            raise DesignError(
+                f"Anchor '{item}' was calibrated under another link, where a slope of 1 is another unit. "
+                "Use that link here too, or estimate the slopes."
+            )
         if row.get("c", 0) and model != "3pl":
             raise DesignError(f"Anchor '{item}' has a guessing parameter, but its model here is {model}. Make it 3pl.")
         if n_steps > 1 and POLYTOMOUS.get(self.models.get(item, model)) != POLYTOMOUS.get(model):

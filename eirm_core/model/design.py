@@ -12,13 +12,14 @@ from eirm_core.data.dataset import Dataset
 from eirm_core.engine import Engine
 from eirm_core.errors import DesignError, FormulaError, listed
 from eirm_core.formula.encoding import CodedTerm, Encoding
-from eirm_core.formula.terms import RandomTerm, Term
+from eirm_core.formula.expression import counts_rows
+from eirm_core.formula.terms import Factor, RandomTerm, Term
 from eirm_core.model import grouping
 from eirm_core.model.cell_design import CellDesign, Loadings, Parts, coded, factors_of, joined, limit_dimensions
 from eirm_core.model.grouping import Key, Units
 from eirm_core.model.item_models import ItemModels
 from eirm_core.model.person_design import Grouping, PersonDesign, Strata, TraitTerm, dense
-from eirm_core.model.placement import STEP, Placement, place, require_columns
+from eirm_core.model.placement import DIMENSION, STEP, Placement, place, require_columns
 from eirm_core.model.responses import ResponseReader, survey
 from eirm_core.model.specification import Specification
 
@@ -92,11 +93,20 @@ class Design:
 
     def _code(self, terms: Sequence[Term]) -> tuple[CodedTerm, ...]:
         for factor in factors_of(terms):
-            if self.placement.on_persons(factor) and factor.variables:
+            if self._learns_from_rows(factor):
+                id = self.placement.id
+                self.encoding.learn(factor, self.reader.sample(self._partitions, [id, *factor.variables - {id}]), id)
+            elif self.placement.on_persons(factor) and factor.variables:
                 self.encoding.learn(factor, self.persons_frame, self.placement.id)
             else:
                 self.on_items.learn(factor)
         return coded(terms, self.encoding)
+
+    def _learns_from_rows(self, factor: Factor) -> bool:
+        """On long data R takes means and knots over the rows, so a person or an item counts once for each response."""
+        placement = self.placement
+        is_in_data = not factor.variables & {STEP, DIMENSION} & placement.item_variables
+        return bool(placement.formula.response) and is_in_data and factor not in self.encoding and counts_rows(factor)
 
     def _code_fixed(self) -> list[CodedTerm]:
         """`item` spans its properties, so `item + sex + sex:context` is coded as if it had `context` too."""

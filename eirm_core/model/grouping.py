@@ -8,6 +8,7 @@ import polars as pl
 
 from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import Dataset
+from eirm_core.data.partitions import pick
 from eirm_core.errors import DesignError
 from eirm_core.model.derived import as_modelled
 from eirm_core.model.placement import Placement, place, require_columns
@@ -34,6 +35,11 @@ class Units:
                 )
         return cls(frame.select(key).unique().sort(key))
 
+    @classmethod
+    def with_missing(cls, frame: pl.DataFrame, key: Sequence[str]) -> "Units":
+        """A missing value counts as one more. Without any column, all rows are one unit."""
+        return cls(pick(frame, key).unique().sort(pl.all()) if key else pl.DataFrame(height=1))
+
     def __len__(self) -> int:
         return self.values.height
 
@@ -43,9 +49,10 @@ class Units:
         return texts.select(pl.concat_str(pl.all(), separator=":")).to_series().to_list()
 
     def index(self, frame: pl.DataFrame) -> np.ndarray:
-        key = self.values.columns
+        if not (key := self.values.columns):
+            return np.zeros(frame.height, np.int32)
         numbered = self.values.with_row_index("\0unit")
-        found = frame.select(key).join(numbered, on=key, how="left", maintain_order="left", nulls_equal=True)
+        found = pick(frame, key).join(numbered, on=key, how="left", maintain_order="left", nulls_equal=True)
         return found["\0unit"].cast(pl.Int32).fill_null(-1).to_numpy(writable=True)
 
 
@@ -86,10 +93,15 @@ def partition_key(dataset: Dataset, spec: Specification, levels: tuple[Key, ...]
     return keys[0]
 
 
+def stated_units(dataset: Dataset, spec: Specification) -> tuple[Key, ...]:
+    """The sets of persons that the model's formula treats as sampled, the widest first."""
+    dataset = as_modelled(dataset, spec)
+    return nested_levels(dataset, place(dataset, spec))
+
+
 def cluster_to_keep_whole(dataset: Dataset, spec: Specification) -> Key | None:
     """The cluster that the data must be partitioned by for this model, or None if they will do as they are."""
-    dataset = as_modelled(dataset, spec)
-    key = partition_key(dataset, spec, nested_levels(dataset, place(dataset, spec)))
+    key = partition_key(as_modelled(dataset, spec), spec, stated_units(dataset, spec))
     return None if is_whole(dataset, key) else key
 
 

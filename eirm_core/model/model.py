@@ -37,6 +37,7 @@ class Model:
     shared     : effects that partitions share, each with its covariance
     set_aside  : items that could not be estimated, with the reason
     n_sweeps   : over the responses, spent on getting here
+    unit_from_terms : the dimensions whose unit only a shared weight, a school effect or an offset tells
     """
 
     design: Design
@@ -51,6 +52,7 @@ class Model:
     shared: list[tuple[Effects, Covariance]]
     set_aside: dict[str, str]
     n_sweeps: int
+    unit_from_terms: tuple[int, ...] = ()
 
     @property
     def cells(self) -> Cells:
@@ -99,10 +101,13 @@ class Model:
         return loads.argmax(1) if loads.sum(1).max() <= 1 else None
 
 
-def build_model(dataset: Dataset, spec: Specification, anchor_table: pl.DataFrame | None, engine: Engine) -> Model:
+def build_model(
+    dataset: Dataset, spec: Specification, anchor_table: pl.DataFrame | None, engine: Engine, convention: bool = False
+) -> Model:
+    """convention: hold a variance at 1 even where the terms of theta could tell the unit."""
     dataset = as_modelled(dataset, spec)
     names = dataset.items["item"].cast(pl.String)
-    anchors = None if anchor_table is None else Anchors.of(anchor_table, names)
+    anchors = None if anchor_table is None else Anchors.of(anchor_table, names, spec.link)
     set_aside: dict[str, str] = {}
     n_sweeps = 0
     while True:
@@ -110,23 +115,25 @@ def build_model(dataset: Dataset, spec: Specification, anchor_table: pl.DataFram
         design = Design(dataset, spec, ~names.is_in(list(set_aside)).to_numpy(), engine)
         register = Register(value_positions(design))
         effects = CellParameters(design, register, anchors).effects
-        scale, shards = Scale.of(register.finished()), sources(dataset, design)
+        scale, shards = Scale.of(design, register.finished()), sources(dataset, design)
         census = census_of(design, scale.generic, shards, engine)
         n_sweeps += 1 + bool(design.on_items.survey.sample.width)
         if not (found := items_to_set_aside(design, census, anchors)):
             break
         set_aside |= found
     refuse_thin(design, census)
+    scale = scale.by_convention() if convention else scale
     population = PopulationParameters(design, register, census, scale, _located(design, anchors), effects)
     centring = Centring(design.persons.centre, bool(scale.absorbs_shift.all()) and not register.products)
     parameters = centring.for_fitting(register.finished())
     if not parameters.names:
         raise DesignError("The model has nothing to estimate. Add a term to the formula.")
     refuse_collinear(design, parameters, census)
-    start = starting_values(design, parameters, census, np.array(register.starts))
+    start = starting_values(design, parameters, census, np.array(register.starts), anchors)
     return Model(
         design, shards, census, parameters, start, centring, anchors,
         population.persons, population.levels, population.shared, set_aside, n_sweeps,
+        tuple(np.flatnonzero(scale.unit_from_terms).tolist()),
     )  # fmt: skip
 
 

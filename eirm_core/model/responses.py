@@ -53,6 +53,11 @@ class ResponseReader:
         series += [self.items[name].gather(item) for name in variables if name not in {s.name for s in series}]
         return Responses(offsets, item, score, pl.DataFrame(series))
 
+    def sample(self, partitions: Sequence[Partition], variables: Sequence[str]) -> pl.DataFrame:
+        """These variables for all responses, or for `SAMPLE_SIZE` of them."""
+        share = SAMPLE_SIZE // len(partitions)
+        return pl.concat(_at_most(share, self.read(partition, variables).columns) for partition in partitions)
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -106,7 +111,11 @@ def _look(
     continuous = {name for name in numbers if frame[name].n_unique() > MAX_VALUES}
     cells = frame.select(ITEM_ROW, *(name for name in varying if name not in continuous)).unique()
     _limit(cells)
-    return continuous, cells, frame.sample(share, seed=0) if frame.height > share else frame
+    return continuous, cells, _at_most(share, frame)
+
+
+def _at_most(n_rows: int, frame: pl.DataFrame) -> pl.DataFrame:
+    return frame.sample(n_rows, seed=0) if frame.height > n_rows else frame
 
 
 def _limit(cells: pl.DataFrame) -> None:

@@ -5,6 +5,7 @@ from scipy import sparse
 
 from eirm_core.errors import DesignError, did_you_mean
 from eirm_core.model import register as sides
+from eirm_core.model.anchors import Anchors
 from eirm_core.model.cells import Cells
 from eirm_core.model.census import Census
 from eirm_core.model.design import Design
@@ -30,10 +31,15 @@ def _discriminations(cells: Cells, census: Census) -> np.ndarray:
     return np.where((n * variance > 50) & (np.median(r) > 0.2), slopes, 1.0)
 
 
-def starting_values(design: Design, parameters: ParameterMap, census: Census, x: np.ndarray) -> np.ndarray:
+def starting_values(
+    design: Design, parameters: ParameterMap, census: Census, x: np.ndarray, anchors: Anchors | None
+) -> np.ndarray:
     """Fill in the cells' parameters of `x`: those that come nearest to the observed odds and to slopes of 1."""
-    values, side = parameters.values(x), np.array(parameters.sides)
-    wanted, weights = _coefficients(design, census, values)
+    side = np.array(parameters.sides)
+    wanted, weights = _coefficients(design, census, parameters.values(x))
+    if anchors:
+        x, wanted = _on_scale_of(anchors, design, parameters, x, wanted)
+    values = parameters.values(x)
     own = np.flatnonzero(~np.isin(side, (sides.VARIANCE, sides.PERSON, sides.MIXING)) & (x == 0))
     matrix = sparse.diags_array(weights.ravel()) @ parameters.jacobian(x)[: wanted.size][:, own]
     shrinking = sparse.diags_array(4.0 * (side[own] == sides.EFFECT))
@@ -48,6 +54,47 @@ def starting_values(design: Design, parameters: ParameterMap, census: Census, x:
         # Zero is always a stationary point of a factor, which the fit would never leave.
         x[k] = max(abs(value) ** 0.5, x[k] / 20) if name.startswith("var(") else value
     return x
+
+
+def _on_scale_of(
+    anchors: Anchors, design: Design, parameters: ParameterMap, x: np.ndarray, wanted: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The population's start and the cells' coefficients, moved from a standard theta to the anchors' theta.
+
+    Left at a mean of 0, an easy item with a positive anchored difficulty would start with a negative slope.
+    """
+    at, x, wanted = parameters.positions, x.copy(), wanted.copy()
+    given_slope, given_difficulty = anchors.by_predictor(design)
+    lines = []
+    for d in range(at.n_dimensions):
+        own = np.flatnonzero(wanted[:, 0, 1 + d])
+        slope = wanted[own, 0, 1 + d]
+        lines.append(_line(slope, -wanted[own, 0, 0] / slope, given_slope[own], given_difficulty[own]))
+    stretch, shift = np.transpose(lines)
+
+    before = parameters.values(x)
+    for d in range(at.n_dimensions):
+        x[np.unique(parameters.matrix[at.factors[:, d].ravel()].indices)] *= stretch[d]
+    means = np.setdiff1d(parameters.matrix[at.means.ravel()].indices, parameters.matrix[at.regression.ravel()].indices)
+    x[means] = least_squares(parameters.matrix[at.means.ravel()][:, means], np.tile(shift, len(at.means)))
+
+    # A convention may hold the mean or the variance where it was, so the cells follow the move that was made.
+    after = parameters.values(x)
+    sd_before, sd_after = (np.sqrt(np.diag(values.covariances.mean(0))) + 1e-9 for values in (before, after))
+    wanted[..., 1:] *= sd_before / sd_after
+    wanted[..., 0] -= wanted[..., 1:] @ after.means.mean(0)
+    return x, wanted
+
+
+def _line(a: np.ndarray, b: np.ndarray, given_a: np.ndarray, given_b: np.ndarray) -> tuple[float, float]:
+    """The stretch and the shift that take rough slopes and difficulties to the given ones, which may be NaN."""
+    has_a, has_b = np.abs(given_a) > 0, np.isfinite(given_b)
+    stretch = 1.0
+    if has_a.any():
+        stretch = float(np.median(np.abs(a[has_a] / given_a[has_a])))
+    elif has_b.any() and np.ptp(b[has_b]) > 0 and np.ptp(given_b[has_b]) > 0:
+        stretch = given_b[has_b].std() / b[has_b].std()
+    return stretch, float(np.median(given_b[has_b] - stretch * b[has_b])) if has_b.any() else 0.0
 
 
 def _coefficients(design: Design, census: Census, values: Values) -> tuple[np.ndarray, np.ndarray]:

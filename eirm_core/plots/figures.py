@@ -5,7 +5,6 @@ import polars as pl
 
 from eirm_core.plots.chart import LETTER_WIDTH, N_COLOURS, Axis, Chart
 from eirm_core.plots.pages import figure
-from eirm_core.results.effects import Z_95
 
 ABILITY = "Ability (logits)"
 PROBABILITY = Axis("", -0.03, 1.03, [(0, "0"), (0.5, ".5"), (1, "1")])
@@ -82,10 +81,10 @@ def convergence(trace: pl.DataFrame) -> Chart:
 
 
 def intervals(title: str, scale: str, table: pl.DataFrame, digits: int = 3, zero: bool = True) -> Chart:
-    """95% intervals, a row each. table: a label, the estimate and its standard error."""
-    labels, (estimate, se) = table.to_series(), table[:, 1:].cast(pl.Float64).to_numpy().T
-    margin = Z_95 * se
-    x = Axis.around(scale, [0] * zero, estimate, estimate - margin, estimate + margin).padded()
+    """A row each. table: a label, the estimate, and the lower and upper ends of its interval."""
+    labels, (estimate, lower, upper) = table.to_series(), table[:, 1:].cast(pl.Float64).to_numpy().T
+    margin = (upper - lower) / 2
+    x = Axis.around(scale, [0] * zero, estimate, lower, upper).padded()
     chart = Chart(title, x, labelled_rows(labels), height=50 + 22 * table.height)
     if zero:
         chart.rule([0, 0], [chart.y.low, chart.y.high])
@@ -110,7 +109,7 @@ def caterpillar(title: str, table: pl.DataFrame) -> Chart:
     chart.rule([chart.x.low, chart.x.high], [0, 0])
     for rank, name, estimate, lower, upper in shown.select("rank", "unit", "estimate", "lower", "upper").rows():
         apart = lower is not None and (lower > 0 or upper < 0)
-        hint = f"{name}: {figure(estimate)} ({figure(lower)} to {figure(upper)})"
+        hint = f"{name or f'Rank {rank}'}: {figure(estimate)} ({figure(lower)} to {figure(upper)})"
         chart.line([rank, rank], [lower, upper], int(apart), hint)
     chart.dots(shown["rank"], shown["estimate"], GREY)
     chart.legend += ["covers 0", "does not"]

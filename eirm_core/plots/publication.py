@@ -11,7 +11,6 @@ from eirm_core.plots.chart import Axis, Chart
 from eirm_core.plots.figures import GREY, intervals, labelled_rows
 from eirm_core.plots.pages import figure, render
 from eirm_core.plots.report import MOST_CHARTS, Part
-from eirm_core.results.effects import Z_95
 
 if TYPE_CHECKING:
     from eirm_core.linking.bank import Bank
@@ -73,14 +72,14 @@ def _page(title: str, kind: str, sections: Mapping[str, list[Part]], alarm: str)
 
 def _results(tables: Mapping[str, pl.DataFrame], history: pl.DataFrame) -> Iterator[Part]:
     means = tables["means"].filter(statistic="mean")
-    about = f"{INTERVALS} A dash stands for a group that is too small to publish."
+    about = f"{INTERVALS} A dash stands for a group that is suppressed, and its note says why."
     yield Part("Means", about, [_wide(tables["means"])], [_intervals(f"Mean, by {by}", own) for by, own in _by(means)])
     if "gaps" in tables:
         gaps = tables["gaps"].with_columns(
             group=pl.format("{} {}", "group", pl.col("statistic").str.strip_prefix("mean "))
         )
         charts = [_intervals(f"Gaps, by {by}", own, zero=True) for by, own in _by(gaps)]
-        yield Part("Gaps", INTERVALS, [_cut(tables["gaps"].drop("suppressed"))], charts)
+        yield Part("Gaps", INTERVALS, [_cut(_noted(tables["gaps"].drop("suppressed", "df")))], charts)
     if "percentiles" in tables:
         yield Part("Percentiles", "Standard errors are in brackets.", [_wide(tables["percentiles"])])
     if "levels" in tables:
@@ -88,8 +87,8 @@ def _results(tables: Mapping[str, pl.DataFrame], history: pl.DataFrame) -> Itera
         yield Part("Proficiency levels", "Per cent of students.", [_wide(tables["levels"])], charts)
     if "trends" in tables:
         about = "The chart's intervals are each cycle's own. The error of a change also holds that of the link."
-        shown = tables["trends"].filter(EVERYONE | pl.col("statistic").str.starts_with("mean")).drop("suppressed")
-        yield Part("Trends", about, [_cut(shown)], [_trend(history)])
+        shown = tables["trends"].filter(EVERYONE | pl.col("statistic").str.starts_with("mean"))
+        yield Part("Trends", about, [_cut(_noted(shown.drop("suppressed", "df")))], [_trend(history)])
 
 
 def _by(table: pl.DataFrame) -> list[tuple[str, pl.DataFrame]]:
@@ -105,7 +104,12 @@ def _wide(table: pl.DataFrame) -> pl.DataFrame:
         for value, se in table["estimate", "se"].rows()
     ]
     shown = table.with_columns(cell=pl.Series(cells, dtype=pl.String))
-    return _cut(shown.pivot("statistic", index=["by", "group", "n"], values="cell"))
+    return _cut(_noted(shown.pivot("statistic", index=["by", "group", "n", "note"], values="cell")))
+
+
+def _noted(table: pl.DataFrame) -> pl.DataFrame:
+    """With the notes last, if there are any."""
+    return table.select(pl.exclude("note"), *[pl.col("note").fill_null("")] * bool(table["note"].count()))
 
 
 def _cut(table: pl.DataFrame) -> pl.DataFrame:
@@ -118,7 +122,7 @@ def _cut(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _intervals(title: str, table: pl.DataFrame, zero: bool = False) -> Chart:
-    return intervals(title, "Points", table["group", "estimate", "se"], 1, zero)
+    return intervals(title, "Points", table["group", "estimate", "lower", "upper"], 1, zero)
 
 
 def _stacked(title: str, table: pl.DataFrame) -> Chart:
@@ -136,7 +140,7 @@ def _stacked(title: str, table: pl.DataFrame) -> Chart:
 def _trend(history: pl.DataFrame) -> Chart:
     """Years stand in their own order, and other names in that of the runs."""
     history = history.sort(pl.col("cycle").cast(pl.Float64, strict=False), maintain_order=True, nulls_last=True)
-    value, margin = history["estimate"].to_numpy(), Z_95 * history["se"].to_numpy()
+    value, margin = history["estimate"].to_numpy(), (history["upper"] - history["estimate"]).to_numpy()
     x = Axis("Cycle", -0.5, history.height - 0.5, list(enumerate(history["cycle"])))
     chart = Chart("Mean", x, Axis.around("Points", value, value - margin, value + margin).padded())
     chart.line(np.arange(history.height), value, GREY)

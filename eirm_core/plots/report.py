@@ -6,9 +6,11 @@ from importlib.metadata import version
 
 import polars as pl
 
+from eirm_core.analysis.wald import with_tests
 from eirm_core.checks.check import Findings
 from eirm_core.data.problems import Problem
 from eirm_core.model import register as sides
+from eirm_core.model.item_columns import POPULATION
 from eirm_core.model.specification import Specification
 from eirm_core.plots import figures
 from eirm_core.plots.chart import Chart
@@ -88,15 +90,14 @@ def _parts(fit: Fit) -> Iterator[Part]:
         "Each level's share of the variance in ability that the predictors leave.",
         tables=[fit.intraclass_correlations],
     )
-    levels = list(fit.effects.partition_by("level", "term", as_dict=True).items())[:MOST_CHARTS]
+    levels = list(fit.effects.drop_nulls("estimate").partition_by("level", "term", as_dict=True).items())[:MOST_CHARTS]
     yield Part(
         "Random effects",
-        "With 95% intervals, given the estimated parameters. Point at a line to see whose it is.",
+        "With 95% intervals, given the estimated parameters. Point at a line for its figures.",
         charts=[figures.caterpillar(f"{level}: {term}", table) for (level, term), table in levels],
     )
-    yield Part(
-        "Items", _logit(fit), tables=[_filled(fit.items.select("item", "model", "n", pl.exclude("item", "model", "n")))]
-    )
+    items = fit.items.select("item", "model", "n", pl.exclude("item", "model", "n", "link", *POPULATION))
+    yield Part("Items", _logit(fit), tables=[_filled(items)])
     yield Part(
         "Posterior",
         "With 95% intervals. R-hat near 1 says that the chains agree. A small p says that an item does not fit.",
@@ -120,24 +121,25 @@ def _parts(fit: Fit) -> Iterator[Part]:
 def _effects(fit: Fit) -> Part:
     """Single items' own parameters are left to the item table."""
     is_own = (pl.col("side") != sides.PERSON_BY_ITEM) & pl.col("term").str.contains(r"(^|:)item\[")
-    terms = fit.parameters.filter(~is_own & (pl.col("side") != sides.VARIANCE))
-    charts, z = [], pl.col("estimate") / pl.col("se")
+    terms, charts = with_tests(fit, fit.parameters.filter(~is_own & (pl.col("side") != sides.VARIANCE))), []
     for (side,), table in terms.partition_by("side", as_dict=True).items():
         title = f"{side.capitalize()} terms"
         if table.height > MOST_EFFECTS:
             title += f": the {MOST_EFFECTS} of {table.height:,} with the largest z"
-            table = table.sort(z.abs(), descending=True, nulls_last=True)
-        charts.append(figures.intervals(title, "Effect (logits)", table.head(MOST_EFFECTS)["term", "estimate", "se"]))
+            table = table.sort(pl.col("z").abs(), descending=True, nulls_last=True)
+        shown = table.head(MOST_EFFECTS)["term", "estimate", "lower", "upper"]
+        charts.append(figures.intervals(title, "Effect (logits)", shown))
     about = "Effects add, as in lme4: a positive one makes higher scores more likely. Lines are 95% intervals."
-    return Part("Effects", about, tables=[terms.select("term", "side", "estimate", "se", z=z)], charts=charts)
+    return Part("Effects", about, tables=[terms["term", "side", "estimate", "se", "z"]], charts=charts)
 
 
 def _logit(fit: Fit) -> str:
     if fit.specification.method == "lmm":
         return ""
+    link = fit.specification.link
     if "b" in fit.items.columns:
-        return "The logit is a(\N{GREEK SMALL LETTER THETA} \N{MINUS SIGN} b), with D = 1, so a larger b is harder."
-    return "The logit is the sum of each loading a times its dimension, plus d, so a larger d is easier."
+        return f"The {link} is a(\N{GREEK SMALL LETTER THETA} \N{MINUS SIGN} b), with D = 1, so a larger b is harder."
+    return f"The {link} is the sum of each loading a times its dimension, plus d, so a larger d is easier."
 
 
 def _maps(fit: Fit) -> Iterator[Chart]:

@@ -12,7 +12,21 @@ MOST_SHEET_ROWS = 1_000_000
 
 def published(figures: pl.DataFrame, trends: pl.DataFrame) -> dict[str, pl.DataFrame]:
     """means, percentiles, levels, gaps and trends; those that have rows."""
-    shown = figures.select("table", "domain", "by", "group", "statistic", "estimate", "se", "n", "suppressed")
+    shown = figures.select(
+        "table",
+        "domain",
+        "by",
+        "group",
+        "statistic",
+        "estimate",
+        "se",
+        "n",
+        "suppressed",
+        "df",
+        "lower",
+        "upper",
+        "note",
+    )
     parts = shown.partition_by("table", as_dict=True, include_key=False)
     tables = {str(name): table for (name,), table in parts.items()} | {"trends": trends.drop("table")}
     return {name: table for name, table in tables.items() if table.height}

@@ -40,15 +40,15 @@ class Statistics:
         low, value, high = scores[np.searchsorted(cumulative, (shares - 1e-12) * cumulative[-1])]
         return np.array([value, (high - low) / (shares[2] - shares[0])])
 
-    def sums(self, scores: np.ndarray, weights: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-        """(n_sums, n_weights, n_values) from scores (n, n_values), NaN where absent, and quantiles (2, k, n_values)."""
+    def terms(self, scores: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+        """(n, n_sums, n_values) from scores (n, n_values), NaN where absent, and quantiles (2, k, n_values)."""
         centred, cuts = np.nan_to_num(scores - self.centre)[:, None], self._cuts[:, None]
         beside = scores[:, None]
-        terms = np.concatenate([~np.isnan(beside), centred, centred**2, beside <= quantiles[0], beside < cuts], axis=1)
-        return (weights.T @ terms.reshape(len(terms), -1)).reshape(-1, *terms.shape[1:]).swapaxes(0, 1)
+        return np.concatenate([~np.isnan(beside), centred, centred**2, beside <= quantiles[0], beside < cuts], axis=1)
 
     def values(self, sums: np.ndarray, quantiles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each statistic (n, n_weights, n_values), and its derivatives (n, 2) in a shift and a stretch of scores."""
+        """From weighted sums of the terms (n_sums, n_weights, n_values), the full weight first: each statistic
+        (n, n_weights, n_values), and its derivatives (n, 2) in a shift and a stretch of the scores."""
         n, cuts = len(self.percentiles), np.array(list(self.levels.values()))
         means = sums[1:] / sums[0]
         mean, sd = self.centre + means[0], np.sqrt(np.maximum(means[1] - means[0] ** 2, 0))

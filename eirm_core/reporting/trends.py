@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from eirm_core.reporting.tables import KEY
+from eirm_core.reporting.variance import combined, with_intervals
 
 MOVES = {"cycle": pl.String, "domain": pl.String, "unit": pl.String, "shift": pl.Float64, "stretch": pl.Float64}
 _MOVE = pl.col("shift", "stretch")
@@ -40,9 +41,11 @@ def chained(jackknife: pl.DataFrame, origins: pl.DataFrame, earlier: pl.DataFram
 def trends(figures: pl.DataFrame, moves: pl.DataFrame, scales: Mapping[str, Scale], cycle: str) -> pl.DataFrame:
     """Each of the cycle's figures against the same one in every other cycle, as that was published."""
     now = figures.filter(pl.col("cycle") == cycle)
-    before = figures.filter(pl.col("cycle") != cycle).select(*KEY, since="cycle", earlier="estimate", earlier_se="se")
+    before = figures.filter(pl.col("cycle") != cycle).select(
+        *KEY, since="cycle", earlier="estimate", earlier_se="se", earlier_df="df", earlier_note="note"
+    )
     pairs = now.join(before, on=KEY, maintain_order="left_right").with_row_index()
-    link_error, slopes = np.zeros(pairs.height), pairs["per_shift", "per_stretch"].to_numpy()
+    (link_error, link_df), slopes = np.zeros((2, pairs.height)), pairs["per_shift", "per_stretch"].to_numpy()
     for domain, since, rows in pairs.group_by("domain", "since").agg("index").iter_rows():
         sign = pl.col("cycle").replace_strict({cycle: 1, since: -1}, default=0)
         apart = (
@@ -51,14 +54,26 @@ def trends(figures: pl.DataFrame, moves: pl.DataFrame, scales: Mapping[str, Scal
         shift, stretch = apart["shift", "stretch"].to_numpy().T
         on_scale = np.array([scales[domain].slope * shift - scales[domain].intercept * stretch, stretch])
         link_error[rows] = np.linalg.norm(slopes[rows] @ on_scale, axis=1)
+        link_df[rows] = np.count_nonzero(on_scale.any(0)) - 1
+    of_cycles = [
+        (pairs[f"{whose}se"].to_numpy() ** 2, pairs[f"{whose}df"].fill_null(np.inf).to_numpy())
+        for whose in ("", "earlier_")
+    ]
+    se, df = combined([*of_cycles, (link_error**2, link_df)])
     change = pl.col("estimate") - pl.col("earlier")
-    return pairs.with_columns(link_error=pl.Series(link_error, nan_to_null=True)).select(
+    was_hidden = pl.col("earlier").is_null() & pl.col("estimate").is_not_null()
+    table = pairs.select(
         *KEY,
         "since",
         "earlier",
         "estimate",
         change=change,
-        se=(pl.col("se") ** 2 + pl.col("earlier_se") ** 2 + pl.col("link_error") ** 2).sqrt(),
-        link_error=pl.when(change.is_not_null()).then("link_error"),
+        se=pl.Series(se, nan_to_null=True),
+        link_error=pl.when(change.is_not_null()).then(pl.Series(link_error, nan_to_null=True)),
         suppressed=change.is_null(),
+        df=pl.Series(df, nan_to_null=True),
+        note=pl.when(was_hidden)
+        .then("suppressed in " + pl.col("since"))
+        .otherwise(pl.coalesce("note", "earlier_note")),
     )
+    return with_intervals(table, "change").select(pl.exclude("note"), "note")

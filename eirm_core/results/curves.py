@@ -7,9 +7,11 @@ from eirm_core.estimation.objective import Point
 from eirm_core.estimation.solution import Solution
 from eirm_core.formula.terms import INTERCEPT
 from eirm_core.integration.grid import Grid
+from eirm_core.results.population import theta_by_stratum
 
 N_POINTS = 41
 SPAN = 4.0  # standard deviations
+NARROWEST = 0.1  # standard deviation that is drawn
 
 
 class Curves:
@@ -21,7 +23,8 @@ class Curves:
     def __init__(self, solution: Solution, point: Point) -> None:
         self.solution, self.model, self.values = solution, solution.model, solution.values
         self.names = np.array(["theta" if name == INTERCEPT else name for name in self.model.design.loadings.names])
-        self.means, self.sds = self._populations()
+        self.means, sds = theta_by_stratum(solution)
+        self.sds = np.maximum(sds, NARROWEST)
         low, high = (self.means - SPAN * self.sds).min(0), (self.means + SPAN * self.sds).max(0)
         self.theta, self.counts = np.linspace(low, high, N_POINTS, axis=1), None
         if point.counts is not None and point.rules and isinstance(point.rules.persons, Grid):
@@ -94,16 +97,3 @@ class Curves:
                 "share": shares.ravel(),
             }
         )
-
-    def _populations(self) -> tuple[np.ndarray, np.ndarray]:
-        """(n_strata, d) means and standard deviations of theta, with what the regressors and the levels add."""
-        k = len(self.model.centring.centre)
-        gram, weights = np.einsum("udvd->duv", self.model.census.person_gram), self.values.regression[:k].T
-        sizes = np.diagonal(gram, axis1=1, axis2=2)[:, k:] + 1e-300
-        explained = np.einsum("dk,dkg->dg", weights, gram[:, :k, k:]) / sizes
-        within = (
-            np.einsum("dk,dkl,dl->d", weights, gram[:, :k, :k], weights) - (sizes * explained**2).sum(1)
-        ) / sizes.sum(1)
-        between = sum(b.matrix(self.solution.x)[0, 0] for b in self.model.of_levels if b.terms[0] == INTERCEPT)
-        variances = np.diagonal(self.values.covariances, axis1=1, axis2=2) + np.maximum(within, 0) + between
-        return self.values.means + explained.T, np.sqrt(np.maximum(variances, 0.01))

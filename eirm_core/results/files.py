@@ -15,19 +15,26 @@ from eirm_core.data.dataset import MissingRules
 from eirm_core.data.tables import write_csv
 from eirm_core.errors import DataError
 from eirm_core.model.frozen import Frozen, with_tuples
+from eirm_core.model.item_columns import POPULATION
 from eirm_core.model.specification import Mirid, Specification
 from eirm_core.results.fit import Fit
 
-KIND, FORMAT_VERSION = "eirm fit", 1
+KIND, FORMAT_VERSION = "eirm fit", 2
 RECORD, MODEL = "fit.json", "tables/model.json"
+NAMED_EFFECTS = "named_effects"
 TABLES = tuple(field.name for field in fields(Fit) if field.type is pl.DataFrame)
 _OTHERS = ("specification", "covariance", "frozen", "solution", "source")
 FACTS = tuple(field.name for field in fields(Fit) if field.name not in (*TABLES, *_OTHERS))
 
 
-def save_fit(fit: Fit, folder: storage.Uri) -> None:
-    """fit.json comes last and holds the other files' digests, so a save that was cut short cannot pass for whole."""
+def save_fit(fit: Fit, folder: storage.Uri, public_effects: pl.DataFrame | None = None) -> None:
+    """fit.json comes last and holds the other files' digests, so a save that was cut short cannot pass for whole.
+
+    public_effects : these stand in the table of effects, and the fit's own go to a file that can be kept back
+    """
     tables = {name: getattr(fit, name) for name in TABLES}
+    if public_effects is not None and not public_effects.equals(fit.effects):
+        tables |= {"effects": public_effects, NAMED_EFFECTS: fit.effects}
     tables |= {"covariance": pl.DataFrame({"value": fit.covariance.ravel()}), "scoring": fit.frozen.items}
     contents = {_table_file(name): _parquet(table) for name, table in tables.items()}
     contents[MODEL] = json.dumps(fit.frozen.to_json()).encode()
@@ -42,8 +49,11 @@ def save_fit(fit: Fit, folder: storage.Uri) -> None:
     storage.write_bytes(storage.join(folder, RECORD), json.dumps(record, indent=1, ensure_ascii=False).encode())
 
 
-def load_fit(folder: storage.Uri) -> Fit:
-    """Reads what `Fit.save` wrote. Nothing in the folder is run as code."""
+def load_fit(folder: storage.Uri, *, public: bool = False) -> Fit:
+    """Reads what `Fit.save` wrote. Nothing in the folder is run as code.
+
+    public : leave out the effects of schools that the folder keeps apart as confidential
+    """
     record = _record(folder)
 
     def content(name: str) -> bytes:
@@ -58,14 +68,41 @@ def load_fit(folder: storage.Uri) -> Fit:
         tables = {name: pl.read_parquet(content(_table_file(name))) for name in (*TABLES, "covariance", "scoring")}
         covariance = tables.pop("covariance")["value"].to_numpy().reshape(2 * [tables["parameters"].height])
         frozen = Frozen.from_json(json.loads(content(MODEL)), tables.pop("scoring"))
-        settings = with_tuples(record["specification"])
-        settings["missing"] = MissingRules(**settings["missing"])
-        settings["mirid"] = settings["mirid"] and Mirid(**with_tuples(settings["mirid"]))
-        spec = Specification(**settings)
+        spec = specification_from(record["specification"])
+        if not public and _table_file(NAMED_EFFECTS) in record["files"] and _is_there(folder, NAMED_EFFECTS):
+            tables["effects"] = pl.read_parquet(content(_table_file(NAMED_EFFECTS)))
+        if record["format_version"] == 1:
+            tables["items"] = _with_link_and_population(tables["items"], tables["abilities"], spec)
         parts: dict[str, Any] = tables | {name: record[name] for name in FACTS}
     except (KeyError, TypeError, AttributeError) as error:
         raise _damaged(folder, f"{RECORD} is incomplete ({error})") from None
     return Fit(specification=spec, covariance=np.array(covariance), frozen=frozen, **parts)
+
+
+def specification_from(record: dict[str, Any]) -> Specification:
+    settings = with_tuples(record)
+    settings["missing"] = MissingRules(**settings["missing"])
+    settings["mirid"] = settings["mirid"] and Mirid(**with_tuples(settings["mirid"]))
+    return Specification(**settings)
+
+
+def _with_link_and_population(items: pl.DataFrame, abilities: pl.DataFrame, spec: Specification) -> pl.DataFrame:
+    """Format 1 had them only in the settings and in the distribution that the report draws."""
+    is_calibrated = pl.col("model").is_not_null()
+    items = items if spec.method == "lmm" else items.with_columns(link=pl.when(is_calibrated).then(pl.lit(spec.link)))
+    if "b" not in items or abilities.is_empty():
+        return items
+    mean = pl.col("theta").dot("share")
+    moments = abilities.group_by("dimension").agg(mean=mean, sd=((pl.col("theta") - mean) ** 2).dot("share").sqrt())
+    dimension = pl.col("dimension") if "dimension" in items else pl.when(is_calibrated).then(pl.lit(moments[0, 0]))
+    return items.with_columns(
+        dimension.replace_strict(moments["dimension"], moments[moment], default=None).alias(name)
+        for moment, name in zip(("mean", "sd"), POPULATION, strict=True)
+    )
+
+
+def _is_there(folder: storage.Uri, table: str) -> bool:
+    return storage.is_file(storage.join(folder, _table_file(table)))
 
 
 def _record(folder: storage.Uri) -> dict[str, Any]:
@@ -78,10 +115,10 @@ def _record(folder: storage.Uri) -> dict[str, Any]:
         raise _damaged(folder, f"{RECORD} is not JSON") from None
     if not isinstance(record, dict) or record.get("kind") != KIND:
         raise DataError(f"The {RECORD} in {name} was not written by eirm. Name the folder that the fit was saved in.")
-    if record.get("format_version") != FORMAT_VERSION:
+    if record.get("format_version") not in range(1, FORMAT_VERSION + 1):
         raise DataError(
             f"{name} was saved by eirm {record.get('eirm_version')} in format {record.get('format_version')}, and this "
-            f"version reads format {FORMAT_VERSION}. Use that version of eirm, or fit the model again."
+            f"version reads formats up to {FORMAT_VERSION}. Use that version of eirm, or fit the model again."
         )
     return record
 

@@ -11,7 +11,9 @@ from eirm_core.analysis.rotation import rotate
 from eirm_core.estimation.solution import Solution
 from eirm_core.model.cell_design import indicators
 from eirm_core.model.estimability import category_counts
+from eirm_core.model.item_columns import LOGITS_PER_UNIT, POPULATION
 from eirm_core.results.delta import Derived
+from eirm_core.results.population import theta_overall
 
 
 class ItemTable:
@@ -38,7 +40,11 @@ class ItemTable:
         n = category_counts(self.design, model.census.counts).sum(1).round().astype(np.int64)
         columns = [names, *leading, *(series for pair in pairs[2:] for series in pair), *self._dimension()]
         table = pl.DataFrame(columns).with_columns(
-            model=pl.Series(self.design.models.names.tolist()), n=n, status=pl.Series(status)
+            model=pl.Series(self.design.models.names.tolist()),
+            n=n,
+            status=pl.Series(status),
+            link=pl.lit(self.design.spec.link),
+            **self._population(),
         )
         listed = [(item, f"set aside: {reason}") for item, reason in model.set_aside.items()]
         listed += [
@@ -58,11 +64,16 @@ class ItemTable:
         rotates = (spec.factors or 1) > 1 and spec.rotation != "none"
         if not rotates:
             return np.eye(len(self.design.loadings.names))
-        return rotate(self.loadings(x), spec.rotation, self._best_rotation)
+        return rotate(self._standardised_loadings(x), spec.rotation, self._best_rotation)
+
+    def _standardised_loadings(self, x: np.ndarray) -> np.ndarray:
+        """Correlations of the latent response with the factors. Among slopes, the steepest would decide the axes."""
+        probits = self.loadings(x) * LOGITS_PER_UNIT[self.design.spec.link] / LOGITS_PER_UNIT["probit"]
+        return probits / np.sqrt(1 + (probits**2).sum(1, keepdims=True))
 
     @cached_property
     def _best_rotation(self) -> np.ndarray:
-        return rotate(self.loadings(self.solution.x), self.design.spec.rotation)
+        return rotate(self._standardised_loadings(self.solution.x), self.design.spec.rotation)
 
     @property
     def loading_parameters(self) -> np.ndarray:
@@ -126,6 +137,14 @@ class ItemTable:
         logit = self.flat[self.places[:, 0]].combined(self._averaging(0))
         c = expit(logit.value)
         return {"c": _where(guesses, Derived(c, sparse.diags_array(c * (1 - c)) @ logit.gradient))}
+
+    def _population(self) -> dict[str, np.ndarray]:
+        """Of all persons together, on each item's own dimension."""
+        loads, model = self._loads(), self.solution.model
+        if loads.sum(1).max() > 1 or not model.of_persons or not self.design.spec.estimator.has_population:
+            return {}
+        moments = (moment[loads.argmax(1)] for moment in theta_overall(self.solution))
+        return dict(zip(POPULATION, moments, strict=True))
 
     def _dimension(self) -> list[pl.Series]:
         loads, names = self._loads(), self.design.loadings.names

@@ -5,6 +5,7 @@ import numpy as np
 from eirm_core.errors import listed
 from eirm_core.estimation.faults import NO_ESTIMATE
 from eirm_core.estimation.optimiser import Optimum
+from eirm_core.estimation.priors import Priors
 from eirm_core.estimation.solution import Solution
 from eirm_core.estimation.uncertainty import Uncertainty
 from eirm_core.model.census import Census
@@ -18,6 +19,7 @@ def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> 
     model, notes = solution.model, list(uncertainty.faults)
     if not optimum.converged and not any(note.startswith(NO_ESTIMATE) for note in notes):
         notes.append("The fit did not converge, so do not use the estimates. Simplify the model or raise `max_passes`.")
+    notes += _on_steep_slopes(solution)
     notes += notes_on_data(solution) + (_on_sandwich(model.census) if optimum.point.meat is not None else [])
     notes += unidentified(model) + (_on_classes(solution, optimum, uncertainty) if model.design.spec.classes else [])
     for block, rows in zip(model.covariances, uncertainty.boundary, strict=True):
@@ -39,11 +41,25 @@ def notes_on_data(solution: Solution) -> list[str]:
     model, dataset = solution.model, solution.dataset
     notes = [str(problem) for problem in dataset.problems if problem.severity == "note" and problem.item]
     notes += [f"Item '{item}' was set aside: {reason}." for item, reason in model.set_aside.items()]
+    if model.anchors and model.anchors.converted:
+        notes.append("Some anchors come from the other link. Their slopes are converted by the factor 1.702.")
     if silent := dataset.n_persons - model.n_persons:
         notes.append(
             f"{silent:,} of {dataset.n_persons:,} persons answered no calibrated item or weigh 0, and do not count."
         )
     return notes
+
+
+def _on_steep_slopes(solution: Solution) -> list[str]:
+    priors, parameters = Priors(solution.model), solution.model.parameters
+    steep = priors.slopes[priors.slope_departures(solution.values) != 0]
+    if not (priors.flat and len(steep)):
+        return []
+    names = [parameters.names[k] for k in np.unique(parameters.matrix[steep].indices)]
+    return [
+        f"Beside guessing, the data hardly limit a slope above {priors.flat:.3g}, so a prior holds back "
+        f"{listed(names)}. `slope_prior` replaces it."
+    ]
 
 
 def _on_sandwich(census: Census) -> list[str]:

@@ -4,19 +4,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from eirm_core.data.dataset import Dataset, MissingRules
 from eirm_core.engine import Engine
 from eirm_core.errors import DesignError
 from eirm_core.estimation.calibrate import calibrate
-from eirm_core.linking.link import anchor_table
+from eirm_core.linking.link import anchor_table, moved
+from eirm_core.linking.parameters import domains_of, populations_of
+from eirm_core.linking.transformation import Line
 from eirm_core.model.grouping import Units
 from eirm_core.model.specification import Specification
 from eirm_core.results.fit import Fit
 from eirm_core.scoring.background import Components, components
 from eirm_core.scoring.plausible import require_count
-from eirm_core.scoring.views import WEIGHT, Selection, domain_formula, view, with_derived
+from eirm_core.scoring.tabulated import Tabulated
+from eirm_core.scoring.views import SCHOOL, STRATUM, WEIGHT, Selection, domain_formula, view, with_derived
 
 MOST_POPULATIONS = 500
 
@@ -25,7 +29,7 @@ MOST_POPULATIONS = 500
 class Conditioning:
     """
     population     : each value of this column gets a regression of its own
-    direct         : variables that enter whole; `a:b` is an interaction
+    direct         : variables that enter whole, beside the groups that are tabulated; `a:b` is an interaction
     background     : variables that enter through principal components, up to the share `variance`
     school_effects : where schools are named: one random effect for all domains, correlated ones for each, or none
     """
@@ -51,11 +55,15 @@ class Conditioning:
 
 @dataclass(frozen=True)
 class Population:
-    """domains: those in which someone responded, in the order of the fit's dimensions."""
+    """
+    domains : those in which someone responded, in the order of the fit's dimensions
+    units   : (n_domains,) theta is the fit's latent value times these
+    """
 
     name: str
     components: Components
     domains: list[str]
+    units: np.ndarray
     fit: Fit
 
 
@@ -63,6 +71,7 @@ def condition(
     dataset: Dataset,
     items: pl.DataFrame,
     settings: Conditioning,
+    tabulated: Tabulated,
     *,
     weight: str | None,
     school: tuple[str, ...],
@@ -71,6 +80,11 @@ def condition(
 ) -> Iterator[Population]:
     """items: the parameters to hold fixed. The dataset's partitions must keep each school whole."""
     school = () if settings.school_effects == "none" else school
+    # A school effect that the domains share is then as many standard deviations in each, whatever their units.
+    units = dict.fromkeys(items["domain"], 1.0) | {
+        domain: own.sd or 1.0 for domain, own in populations_of(items).items()
+    }
+    items = moved(items, {domain: Line(1 / unit, 0.0) for domain, unit in units.items()})
     items = items.with_columns(pl.col("model").replace("rsm", "pcm"))
     for selection in _selections(dataset, settings.population):
         name = selection.value if selection else "all"
@@ -79,14 +93,21 @@ def condition(
         if given.is_empty():
             raise DesignError(f"Nobody in the population '{name}' responded to an item. Remove those students.")
         seen = view(dataset, given, weight=weight, school=school, selection=selection)
-        found = components(seen, settings.direct, settings.background, settings.variance, missing, engine)
-        formula = domain_formula(given, found.names, settings.school_effects if school else "none")
-        spec = Specification(formula=formula, weight=WEIGHT if weight else None, missing=missing)
+        groups = tabulated.within(seen, missing, engine)
+        found = components(seen, groups, settings.direct, settings.background, settings.variance, missing, engine)
+        spec = Specification(
+            formula=domain_formula(given, found.regressors, settings.school_effects if school else "none"),
+            weight=WEIGHT if weight else None,
+            group=STRATUM if groups.n_strata > 1 else None,
+            crossed=(SCHOOL,),
+            missing=missing,
+        )
         try:
             fit = calibrate(with_derived(seen, found), spec, engine=engine, anchors=anchor_table(given))
         except DesignError as error:
             raise DesignError(f"In the latent regression of the population '{name}': {error}") from None
-        yield Population(name, found, _domains(fit, given), fit)
+        domains = domains_of(fit) if given["domain"].n_unique() > 1 else [given["domain"][0]]
+        yield Population(name, found, domains, np.array([units[domain] for domain in domains]), fit)
 
 
 def _selections(dataset: Dataset, column: str | None) -> list[Selection | None]:
@@ -101,9 +122,3 @@ def _selections(dataset: Dataset, column: str | None) -> list[Selection | None]:
 def _items_given(dataset: Dataset, missing: MissingRules, engine: Engine) -> list[int]:
     found = engine.map(lambda part: pl.Series(part.responses(missing).item).unique().to_list(), dataset.partitions)
     return sorted({row for rows in found for row in rows})
-
-
-def _domains(fit: Fit, items: pl.DataFrame) -> list[str]:
-    assert fit.solution is not None
-    names = fit.solution.model.design.loadings.names
-    return [name.removeprefix("domain[")[:-1] for name in names] if len(names) > 1 else [items["domain"][0]]

@@ -4,24 +4,43 @@ import numpy as np
 import polars as pl
 
 from eirm_core.errors import DesignError
-from eirm_core.linking.parameters import calibrated, curves_of
+from eirm_core.linking.parameters import calibrated, curves_of, populations_of, slopes_are_fixed
 from eirm_core.scoring.curves import Normal, Terms
 from eirm_core.scoring.estimators import ScoreMethod, estimator
 
 
-def conversion_table(items: pl.DataFrame, method: ScoreMethod = "wle", prior: Normal | None = None) -> pl.DataFrame:
+def conversion_table(
+    items: pl.DataFrame, method: ScoreMethod = "wle", prior: tuple[float, float] | None = None
+) -> pl.DataFrame:
     """raw_score, theta and se for a person who took all these items, from the likelihood of the raw score alone.
 
-    With equal slopes the raw score tells all, and these are the persons' own scores.
+    With equal slopes and the logit link the raw score tells all, and these are the persons' own scores.
+
+    prior : the mean and SD of theta, for "eap" and "map"; by default those of the population that `items` records
     """
     items = calibrated(items)
     if items["domain"].n_unique() != 1:
         raise DesignError("A conversion table needs the items of exactly one domain. Filter the table first.")
     curves = curves_of(items)
-    chosen = estimator(curves, method, prior or Normal())
+    chosen = estimator(curves, method, _prior(items, prior) if method in ("eap", "map") else Normal())
     terms = _of_total(curves.terms(chosen.nodes), curves.cells.first_outcome)
     theta, se = chosen.estimates(chosen.table(terms, np.zeros(len(terms.value), int)))
     return pl.DataFrame({"raw_score": np.arange(len(theta)), "theta": theta, "se": se}, nan_to_null=True)
+
+
+def _prior(items: pl.DataFrame, given: tuple[float, float] | None) -> Normal:
+    """Estimated slopes imply a standard normal, but slopes of 1 leave the variance open."""
+    if given is not None:
+        if len(given) != 2 or not given[1] > 0:
+            raise DesignError("`prior` takes the mean and the positive standard deviation of theta.")
+        return Normal(*given)
+    if recorded := populations_of(items).get(items["domain"][0]):
+        return recorded
+    if slopes_are_fixed(items):
+        raise DesignError(
+            "These items do not record their population, which EAP and MAP need. Give `prior=(mean, sd)`."
+        )
+    return Normal()
 
 
 def _of_total(terms: Terms, first_outcome: np.ndarray) -> Terms:

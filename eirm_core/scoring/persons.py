@@ -47,18 +47,38 @@ def anchored_scores(
     engine: Engine,
 ) -> Iterator[pl.DataFrame]:
     """A frame for each partition, with columns for each domain in `populations`. Nothing is estimated."""
-    domains, curves, seen = list(populations), curves_of(items), view(dataset, items)
-    domain = np.array([domains.index(name) for name in items["domain"]])
-    scorer = Scorer(curves, domain, method, list(populations.values()))
-    nobody = PersonDesign(ID, Encoding(), Strata(), (), np.zeros(0), (), (), (), None, None)
-    recipe = Recipe(ResponseReader.of(seen, missing, np.ones(items.height, bool)), curves.cells, None, (), nobody)
-    for ids, found in in_batches(engine, partial(_of_partition, scorer, recipe), seen.partitions):
-        yield ids.rename({ID: dataset.id}).with_columns(score_columns(found, domains))
+    seen = view(dataset, items)
+    scorer = AnchoredScorer(seen, items, populations, method, missing)
+    for ids, found in in_batches(engine, partial(_with_ids, scorer), seen.partitions):
+        yield ids.rename({ID: dataset.id}).with_columns(score_columns(found, list(populations)))
+
+
+class AnchoredScorer:
+    """Scores the partitions of a view that has these items. `domain` (n_items,) counts in `populations`."""
+
+    def __init__(
+        self,
+        seen: Dataset,
+        items: pl.DataFrame,
+        populations: Mapping[str, Normal],
+        method: ScoreMethod,
+        missing: MissingRules,
+    ) -> None:
+        domains = list(populations)
+        self.curves, self.domain = curves_of(items), np.array([domains.index(name) for name in items["domain"]])
+        self._scorer = Scorer(self.curves, self.domain, method, list(populations.values()))
+        nobody = PersonDesign(ID, Encoding(), Strata(), (), np.zeros(0), (), (), (), None, None)
+        reader = ResponseReader.of(seen, missing, np.ones(items.height, bool))
+        self._recipe = Recipe(reader, self.curves.cells, None, (), nobody)
+
+    def __call__(self, partition: Partition) -> np.ndarray:
+        """(n_persons, n_domains, 2): theta and its standard error."""
+        return _of_shard(self._scorer, self._recipe.build(partition))
 
 
 def _of_shard(scorer: Scorer, arrays: Arrays) -> np.ndarray:
     return scorer(Shard(**arrays))
 
 
-def _of_partition(scorer: Scorer, recipe: Recipe, partition: Partition) -> tuple[pl.DataFrame, np.ndarray]:
-    return partition.persons([ID]), _of_shard(scorer, recipe.build(partition))
+def _with_ids(scorer: AnchoredScorer, partition: Partition) -> tuple[pl.DataFrame, np.ndarray]:
+    return partition.persons([ID]), scorer(partition)

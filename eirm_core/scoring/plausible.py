@@ -1,4 +1,4 @@
-"""Plausible values: for each, draw the latent regression, then the schools' effects, then each person's abilities."""
+"""Plausible values: for each, draw the population model, then the schools' effects, then each person's abilities."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,12 +14,12 @@ from eirm_core.errors import DesignError
 from eirm_core.estimation.solution import Solution
 from eirm_core.integration.batch import batches
 from eirm_core.integration.grid import Tables
-from eirm_core.integration.integral import Integrand
+from eirm_core.integration.integral import Integrand, Persons
 from eirm_core.integration.nesting import Nesting, fixed_means
 from eirm_core.integration.nodes import place_nodes
 from eirm_core.integration.rules import Adaptive
-from eirm_core.model import register as sides
 from eirm_core.model.cells import Cells
+from eirm_core.model.covariance import NONE, Covariance
 from eirm_core.model.parameters import Values
 from eirm_core.model.shard import Shard
 from eirm_core.model.sources import ShardSource
@@ -61,15 +61,19 @@ class Sampler:
         keys = keyed.keys(self.seed, "plausible", source.partition.persons([self.id]).to_series().to_list())[shard.row]
         on_grid = isinstance(self.integrand, Tables) and self.values.n_dimensions == 1
         draw = self._by_inversion(shard, keys) if on_grid else self._by_metropolis(shard, keys)
-        effects = self._school_effects(shard, keys)
-        theta = [draw(fixed_means(shard, values) + effects(number), number) for number, values in enumerate(self.drawn)]
+        persons, theta = self.integrand.open(shard) if self.levels else None, []
+        for number, values in enumerate(self.drawn):
+            schools = self._school_effects(shard, persons, keys, number) if persons else 0.0
+            theta.append(draw(fixed_means(shard, values) + schools, number))
         return shard.in_partition_order(np.stack(theta, axis=-1))
 
-    def _school_effects(self, shard: Shard, keys: np.ndarray) -> Callable[[int], np.ndarray | float]:
-        """Normal, with the posterior's exact mean and covariance. A class's draw is conditional on its school's."""
-        if not self.levels:
-            return lambda _: 0.0
-        nesting = Nesting(shard, self.values, self.integrand.open(shard), self.levels)
+    def _school_effects(self, shard: Shard, persons: Persons, keys: np.ndarray, number: int) -> np.ndarray:
+        """(n_persons, d): normal, with the exact mean and covariance of the posterior under the drawn regression.
+
+        The responses pin down a school's mean, so its effect falls by nearly as much as a drawn intercept rises.
+        A class's draw is conditional on its school's.
+        """
+        nesting = Nesting(shard, self.drawn[number], persons, self.levels)
         share, lowest = nesting.shares[-1], nesting.levels[-1].of_person
         member = np.unique(lowest, return_index=True)[1]
         paths, unit_keys = [], []
@@ -82,24 +86,17 @@ class Sampler:
         mean = np.einsum("su,sur->ur", share, z)
         root = np.linalg.cholesky(np.einsum("su,sur,sut->urt", share, z - mean, z - mean) + 1e-12 * np.eye(z.shape[2]))
         sizes = [rule.n_dimensions for rule in self.levels]
-
-        def draw(number: int) -> np.ndarray:
-            noise = ndtri(np.hstack([_uniforms(own, number, n) for own, n in zip(unit_keys, sizes, strict=True)]))
-            by_level = np.split((mean + (root @ noise[..., None])[..., 0])[lowest], np.cumsum(sizes)[:-1], axis=1)
-            products = [
-                level.design[:, :, None] * z[:, None] for level, z in zip(nesting.levels, by_level, strict=True)
-            ]
-            return np.hstack([part.reshape(len(shard), -1) for part in products]) @ nesting.effect_weights
-
-        return draw
+        noise = ndtri(np.hstack([_uniforms(own, number, n) for own, n in zip(unit_keys, sizes, strict=True)]))
+        by_level = np.split((mean + (root @ noise[..., None])[..., 0])[lowest], np.cumsum(sizes)[:-1], axis=1)
+        products = [level.design[:, :, None] * z[:, None] for level, z in zip(nesting.levels, by_level, strict=True)]
+        return np.hstack([part.reshape(len(shard), -1) for part in products]) @ nesting.effect_weights
 
     def _by_inversion(self, shard: Shard, keys: np.ndarray) -> Callable[[np.ndarray, int], np.ndarray]:
         assert isinstance(self.integrand, Tables)
         log_likelihood, nodes = shard.gather(self.integrand.log_probability[:, 0]), self.integrand.nodes[0]
-        precision = 1 / self.values.covariances[shard.stratum, 0, 0]
 
         def draw(prior_mean: np.ndarray, number: int) -> np.ndarray:
-            theta = np.empty(len(shard))
+            theta, precision = np.empty(len(shard)), 1 / self.drawn[number].covariances[shard.stratum, 0, 0]
             kernels.quantile(
                 log_likelihood, nodes, prior_mean.ravel(), precision, _uniforms(keys, number, 1).ravel(), theta
             )
@@ -114,10 +111,10 @@ class Sampler:
         groups = batches(shard, self.cells, self.values, n_steps)
 
         def draw(prior_mean: np.ndarray, number: int) -> np.ndarray:
-            theta = np.empty_like(prior_mean)
+            theta, factors = np.empty_like(prior_mean), self.drawn[number].factors
             for batch in groups:
                 rows = batch.persons
-                placed = place_nodes(batch, Adaptive(d, 1), prior_mean[rows], self.values.factors[shard.stratum[rows]])
+                placed = place_nodes(batch, Adaptive(d, 1), prior_mean[rows], factors[shard.stratum[rows]])
                 random = _uniforms(keys[rows], number, (d + TAILS + 1) * n_steps).reshape(len(rows), -1, n_steps)
                 points = _student(random[:, :-1])
                 z = placed.mode[..., None] + np.linalg.solve(np.linalg.cholesky(placed.precision).mT, points)
@@ -150,19 +147,34 @@ def require_count(n: int) -> None:
 
 
 def _drawn_parameters(solution: Solution, n: int, key: np.ndarray) -> list[Values]:
-    """The regression and the groups' means vary as their estimates do. Items and variances stay fixed."""
+    """The population's parameters vary as their estimates do. The items stay fixed, since they define the scale."""
     model, values = solution.model, solution.values
-    own = np.flatnonzero(np.array(model.parameters.sides) == sides.PERSON)
+    own = np.unique(model.parameters.jacobian(solution.x)[values.coefficients.size :].indices)
     sizes, axes = np.linalg.eigh(np.nan_to_num(solution.covariance[np.ix_(own, own)]))
     root, centre, drawn = (axes * np.sqrt(np.maximum(sizes, 0))) @ axes.T, model.design.persons.centre, []
     for number in range(n):
         x = solution.x.copy()
         x[own] += root @ ndtri(_uniforms(key, number, len(own))[0])
+        for block in (*(block for _, block in model.of_persons), *model.of_levels):
+            _vary_as_covariance(block, solution.x, x)
         new = model.parameters.values(x)
         # Where the items carry the intercept, a slope must turn about its predictor's middle, not about zero.
         pivot = 0 if model.anchors else centre @ (new.regression - values.regression)[: len(centre)]
         drawn.append(replace(new, means=new.means - pivot, coefficients=values.coefficients[:0]))
     return drawn
+
+
+def _vary_as_covariance(block: Covariance, estimate: np.ndarray, drawn: np.ndarray) -> None:
+    """Rewrites `drawn` so that the covariance F F' moves by F dF' + dF F', and stays positive.
+
+    Near a variance of zero the factor's own error is huge, and its square would inflate every value.
+    """
+    if block.unit.any():
+        return
+    factor, free = block.factor(estimate), block.index != NONE
+    change = (block.factor(drawn) - factor) @ factor.T
+    sizes, axes = np.linalg.eigh(factor @ factor.T + change + change.T)
+    drawn[block.index[free]] = np.linalg.cholesky(axes * (np.abs(sizes) + 1e-10) @ axes.T)[free]
 
 
 def _uniforms(keys: np.ndarray, number: int, n: int) -> np.ndarray:

@@ -10,12 +10,14 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import polars as pl
 
+from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import Dataset, Given, MissingRules, Partition, Responses
+from eirm_core.data.partitions import pick
 from eirm_core.engine import Engine
 from eirm_core.errors import DataError
 
 # A view has these columns and none of the user's, so no names can clash.
-ID, WEIGHT, SCHOOL = "id", "weight", "school"
+ID, WEIGHT, SCHOOL, STRATUM = "id", "weight", "school", "stratum"
 BATCH = 256  # partitions whose results the driver holds at once
 Result = TypeVar("Result")
 
@@ -40,7 +42,7 @@ class Selection:
     value: str
 
     def rows(self, partition: Partition) -> np.ndarray:
-        return (partition.persons([self.column])[self.column].cast(pl.String) == self.value).fill_null(False).to_numpy()
+        return (as_text(partition.persons([self.column]).to_series()) == self.value).fill_null(False).to_numpy()
 
 
 @dataclass(frozen=True)
@@ -48,14 +50,14 @@ class Lens:
     """
     row_of_item : for each of the dataset's items, its row among the view's, or -1
     weight      : the column, and the total that it is divided by
-    label       : a column with one value, which also keeps ids apart from another dataset's
+    label       : keeps ids and schools apart from another dataset's
     """
 
     id: str
     row_of_item: np.ndarray
     weight: tuple[str | None, float]
     school: tuple[str, ...]
-    label: tuple[str, str] | None
+    label: str | None
     selection: Selection | None
     derived: Derived | None
 
@@ -69,17 +71,32 @@ class ViewPartition:
     def key(self) -> str:
         return hashlib.sha256(self.base.key.encode() + pickle.dumps(self.lens)).hexdigest()
 
+    def original(self, columns: Sequence[str]) -> pl.DataFrame:
+        """The user's own columns, for the persons in view."""
+        persons = self.base.persons(list(dict.fromkeys(columns)) or [self.lens.id])
+        return pick(persons.filter(self.lens.selection.rows(self.base)) if self.lens.selection else persons, columns)
+
+    def rows(self) -> np.ndarray:
+        """Where the persons in view stand in the base."""
+        selection = self.lens.selection
+        return np.flatnonzero(selection.rows(self.base)) if selection else np.arange(self.original([]).height)
+
+    def responded(self, rules: MissingRules, domain: np.ndarray, n_domains: int | None = None) -> np.ndarray:
+        """(n_persons, n_domains), given each item's domain: who counts in its likelihood."""
+        responses, weight = self.responses(rules), self.persons([WEIGHT]).to_numpy()
+        responded = np.zeros((len(weight), n_domains or domain.max() + 1), bool)
+        responded[np.repeat(np.arange(len(weight)), np.diff(responses.offsets)), domain[responses.item]] = True
+        return responded & (weight > 0)
+
     def persons(self, columns: Sequence[str]) -> pl.DataFrame:
         lens, (weight, total) = self.lens, self.lens.weight
         derived = lens.derived if lens.derived and set(columns) & set(lens.derived.names) else None
-        needs = [lens.id, *lens.school, *filter(None, [weight]), *(derived.needs if derived else ())]
-        base = self.base.persons(list(dict.fromkeys(needs)))
-        base = base.filter(lens.selection.rows(self.base)) if lens.selection else base
+        base = self.original([lens.id, *lens.school, *filter(None, [weight]), *(derived.needs if derived else ())])
         own = {ID: base[lens.id], WEIGHT: base[weight] / total if weight else np.full(base.height, 1 / total)}
         if lens.school:
             own[SCHOOL] = joint_key(base, lens.school)
         if lens.label:
-            own |= {ID: f"{lens.label[1]} " + base[lens.id], lens.label[0]: np.full(base.height, lens.label[1])}
+            own |= {name: f"{lens.label} " + pl.Series(own[name]) for name in own.keys() & {ID, SCHOOL}}
         frame = pl.DataFrame(own)
         return (frame.hstack(derived(base)) if derived else frame).select(columns)
 
@@ -109,10 +126,14 @@ def view(
     weight: str | None = None,
     school: tuple[str, ...] = (),
     names: Mapping[str, str] | None = None,
-    label: tuple[str, str] | None = None,
+    label: str | None = None,
     selection: Selection | None = None,
+    properties: Sequence[str] = (),
 ) -> Dataset:
-    """items: item, domain, model and max_score; `names` renames the dataset's to match. The weights add up to 1."""
+    """items: item, domain, model, max_score and any `properties`; `names` renames the dataset's to match.
+
+    The weights add up to 1.
+    """
     rows = {item: row for row, item in enumerate(items["item"])}
     own = [(names or {}).get(item, item) for item in dataset.items["item"].cast(pl.String)]
     for item, top in zip(own, dataset.items["max_score"], strict=True):
@@ -122,11 +143,12 @@ def view(
     row_of_item = np.array([rows.get(item, -1) for item in own], np.int32)
     lens = Lens(dataset.id, row_of_item, (weight, total), school, label, selection, None)
     counts = [int(selection.rows(part).sum()) if selection else 1 for part in dataset.partitions]
+    in_domain = {name: (items["domain"] == domain).cast(pl.Int8) for domain, name in _indicators(items).items()}
     return Dataset(
         id=ID,
-        items=items.select("item", "max_score", "model", "domain"),
+        items=items.select("item", "max_score", "model", "domain", *properties, **in_domain),
         unscaled=dataset.unscaled.clear(),
-        person_columns=(ID, WEIGHT, *[SCHOOL] * bool(school), *(label or ())[:1]),
+        person_columns=(ID, WEIGHT, *[SCHOOL] * bool(school)),
         response_columns=(),
         cluster=(),
         n_persons=sum(counts) if selection else dataset.n_persons,
@@ -143,18 +165,31 @@ def parts_of(dataset: Dataset) -> list[ViewPartition]:
     return [part for part in dataset.partitions if isinstance(part, ViewPartition)]
 
 
-def domain_formula(items: pl.DataFrame, predictors: Sequence[str] = (), school_effects: str = "none") -> str:
-    """For a view: the domains are correlated, and each has its own regression."""
-    several = items["domain"].n_unique() > 1
+def domain_formula(
+    items: pl.DataFrame, predictors: Mapping[str, str | None] | None = None, school_effects: str = "none"
+) -> str:
+    """For a view: the domains are correlated, and each has its own regression.
+
+    predictors : each with the one domain that it is for, or None
+    """
+    several, predictors, in_domain = items["domain"].n_unique() > 1, predictors or {}, _indicators(items)
     each = "0 + domain" if several else "1"
-    regression = [f"trait(({' + '.join(predictors)}){':domain' * several})"] if predictors else []
+    common = [name for name, domain in predictors.items() if domain is None]
+    terms = [f"({' + '.join(common)}){':domain' * several}"] if common else []
+    terms += [f"{name}:{in_domain[domain]}" for name, domain in predictors.items() if domain is not None]
+    regression = [f"trait({' + '.join(terms)})"] if terms else []
     schools = {"none": [], "shared": [f"(1 | {SCHOOL})"], "each": [f"({each} | {SCHOOL})"]}[school_effects]
     return " + ".join(["~ 0 + item", *regression, f"({each} | {ID})", *schools])
 
 
+def _indicators(items: pl.DataFrame) -> dict[str, str]:
+    """For each domain, the view's column that marks its items. A formula then need not quote the user's text."""
+    return {domain: f"in_domain_{number}" for number, domain in enumerate(items["domain"].unique().sort(), 1)}
+
+
 def joint_key(persons: pl.DataFrame, columns: Sequence[str]) -> pl.Series:
     """Missing where any of the columns is."""
-    parts = [pl.lit(persons[name]).cast(pl.String) for name in columns]
+    parts = [pl.lit(as_text(persons[name])) for name in columns]
     return pl.select(pl.concat_str(parts, separator=":")).to_series()
 
 

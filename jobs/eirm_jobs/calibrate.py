@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from eirm_core.data import storage
@@ -10,11 +10,14 @@ from eirm_core.data.dataset import Dataset
 from eirm_core.data.layout import Layout
 from eirm_core.data.tables import read_table, write_csv
 from eirm_core.engine import Engine
+from eirm_core.errors import InputError
 from eirm_core.estimation.calibrate import Step, calibrate
 from eirm_core.model.specification import Specification
-from eirm_core.results.files import load_fit
+from eirm_core.results.disclosure import public_effects
+from eirm_core.results.files import load_fit, save_fit
 from eirm_core.results.fit import Fit
 from eirm_jobs.checkpoints import Checkpointed
+from eirm_jobs.diagnostics import Diagnostics
 from eirm_jobs.reuse import COMPLETE, Steps
 
 SCORES = "scores.csv"
@@ -23,22 +26,32 @@ Progress = Callable[[Step], None]
 
 @dataclass(frozen=True)
 class Calibration:
-    """All that decides a fit. `layout` is the one that read the dataset."""
+    """All that decides a fit's files. `layout` is the one that read the dataset.
+
+    names_schools : whether those who may not see students' data may see the effects of schools by name
+    """
 
     dataset: Dataset
     layout: Layout
     specification: Specification
     anchors: str | None
+    diagnostics: Diagnostics = field(default_factory=Diagnostics)
+    names_schools: bool = True
 
     def into(self, folder: Path, engine: Engine, progress: Progress) -> Fit:
-        """Of the files written, only `SCORES` holds anything about single students."""
+        """The fit comes back fit to be shared. `SCORES`, person fit and the named effects stay in the folder."""
         fixed = read_table(self.anchors) if self.anchors else None
         fit = calibrate(self.dataset, self.specification, engine=engine, anchors=fixed, progress=progress)
         fit = fit.with_source(None, self.layout)
-        fit.save(folder)
         if kinds := self.specification.estimator.scores:
             write_csv(fit.scores(kinds[0], engine=engine), folder / SCORES)
-        return fit
+        try:
+            self.diagnostics.write(folder, fit, engine)
+        except InputError as obstacle:
+            fit = replace(fit, notes=[*fit.notes, f"Fit statistics are left out. {obstacle}"])
+        effects = public_effects(fit, self.names_schools)
+        save_fit(fit, folder, effects)
+        return replace(fit, effects=effects)
 
     def once(self, steps: Steps, name: str, folder: Path, engine: Engine, progress: Progress) -> Fit:
         """Like `into`, unless an earlier run fitted the same. The fit comes back without its data."""
@@ -52,6 +65,7 @@ class Calibration:
             if resuming.n_resumed:
                 steps.reused.append(f"{resuming.n_resumed} passes of {name}")
 
-        inputs = (self.dataset, self.layout, self.specification, self.anchors and storage.content_hash([self.anchors]))
+        anchors = self.anchors and storage.content_hash([self.anchors])
+        inputs = (self.dataset, self.layout, self.specification, anchors, self.diagnostics, self.names_schools)
         kept = steps.once(f"calibrate {name}", inputs, fit_into)
-        return load_fit(shutil.copytree(kept, folder, ignore=shutil.ignore_patterns(COMPLETE)))
+        return load_fit(shutil.copytree(kept, folder, ignore=shutil.ignore_patterns(COMPLETE)), public=True)

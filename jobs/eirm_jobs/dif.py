@@ -1,6 +1,6 @@
 """The DIF steps of a cycle: the groups, drift from earlier cycles, and item and person fit."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +12,6 @@ from eirm_core.data.layout import Layout
 from eirm_core.data.problems import raise_errors
 from eirm_core.data.stored import is_dataset, reopen
 from eirm_core.data.tables import write_csv
-from eirm_core.diagnostics.dependence import q3
-from eirm_core.diagnostics.items import item_fit
-from eirm_core.diagnostics.persons import person_fit
 from eirm_core.dif.api import scan_cycles
 from eirm_core.dif.drift import DRIFT
 from eirm_core.dif.freeing import free_misfit
@@ -25,10 +22,11 @@ from eirm_core.engine import Engine
 from eirm_core.errors import InputError
 from eirm_core.estimation.calibrate import calibrate
 from eirm_core.model.grouping import cluster_to_keep_whole
+from eirm_core.model.item_columns import POPULATION
 from eirm_core.model.specification import Specification
+from eirm_jobs.diagnostics import Diagnostics
 from eirm_jobs.publish import folder_name
 
-ITEM_FIT, Q3, PERSON_FIT = "item-fit.csv", "q3.csv", "person-fit.csv"
 SINCE_FIRST, SINCE_LAST = "since the first cycle", "since the last cycle"
 
 
@@ -67,31 +65,35 @@ def _reopened(folder: str, spec: Specification) -> Dataset:
 
 
 def write_fit_statistics(folder: Path, dataset: Dataset, request: Request, engine: Engine) -> None:
-    """For all persons as one group. Only `PERSON_FIT` holds anything about single students."""
-    fit, rules = calibrate(dataset, request.spec, engine=engine), request.rules
-    if fit.converged:
-        items = item_fit(fit, mean_square_range=rules.mean_square, rmsd_cut=rules.rmsd, engine=engine).items
-        write_csv(items, folder / ITEM_FIT)
-        write_csv(q3(fit, engine=engine), folder / Q3)
-        write_csv(person_fit(fit, engine=engine), folder / PERSON_FIT)
+    """Of the scan's model, for all persons as one group."""
+    diagnostics = Diagnostics(request.rules.mean_square, request.rules.rmsd, residuals=True)
+    diagnostics.write(folder, calibrate(dataset, request.spec, engine=engine), engine)
 
 
 def write_freed(
-    folder: Path, dataset: Dataset, references: Mapping[str, str | None], request: Request, engine: Engine
+    folder: Path,
+    dataset: Dataset,
+    references: Mapping[str, str | None],
+    request: Request,
+    engine: Engine,
+    suppressed: Mapping[str, Collection[str]] | None = None,
 ) -> None:
+    """Calibrations of the groups that are large enough, in which the pairs that misfit have their own parameters.
+
+    suppressed : for each variable, the groups whose ability must not be given. A fit that has one leaves only its items
+    """
     for variable, reference in references.items():
-        groups = Groups.of(dataset, variable, reference)
-        _free(folder / "freed" / folder_name(variable), dataset, groups, request, engine)
-
-
-def _free(folder: Path, dataset: Dataset, groups: Groups, request: Request, engine: Engine) -> None:
-    """A calibration of the groups that are large enough, in which the pairs that misfit have their own parameters."""
-    large = [k for k, size in enumerate(groups.sizes) if size >= request.rules.min_cases]
-    if len(large) < 2:
-        return
-    groups = groups.only(large)
-    spec = replace(request.spec, group=groups.variable, reference=groups.labels[0], crossed=request.spec.cluster)
-    freed = free_misfit(calibrate(regrouped(dataset, groups), spec, engine=engine), rules=request.rules, engine=engine)
-    freed.fit.save(folder)
-    write_csv(freed.pairs, folder / "freed.csv")
-    write_csv(freed.remaining, folder / "remaining.csv")
+        groups, own = Groups.of(dataset, variable, reference), folder / "freed" / folder_name(variable)
+        large = [k for k, size in enumerate(groups.sizes) if size >= request.rules.min_cases]
+        if len(large) < 2:
+            continue
+        groups = groups.only(large)
+        spec = replace(request.spec, group=variable, reference=groups.labels[0], crossed=request.spec.cluster)
+        fit = calibrate(regrouped(dataset, groups), spec, engine=engine)
+        freed = free_misfit(fit, rules=request.rules, engine=engine)
+        if set(groups.labels).isdisjoint((suppressed or {}).get(variable, ())):
+            freed.fit.save(own)
+        else:
+            write_csv(freed.fit.items.drop(POPULATION), own / "items.csv")
+        write_csv(freed.pairs, own / "freed.csv")
+        write_csv(freed.remaining, own / "remaining.csv")

@@ -18,6 +18,7 @@ from eirm_core.errors import InputError
 from eirm_core.results.fit import Fit
 from eirm_jobs.calibrate import Calibration
 from eirm_jobs.datasets import partitioned_for, stored_dataset
+from eirm_jobs.diagnostics import ITEM_FIT
 from eirm_jobs.engines import choose_engine, open_engine
 from eirm_jobs.publication.results import Published
 from eirm_jobs.publish import draft_for, folder_name, publish_run, upload_run
@@ -25,6 +26,7 @@ from eirm_jobs.report import CHECKS, COMPARISON, REPORT, write_report
 from eirm_jobs.reuse import Steps
 from eirm_pipelines import publishing, terminal
 from eirm_pipelines.config import Cycle, Model, read_cycle
+from eirm_pipelines.design import with_design
 from eirm_pipelines.dif import step as dif
 from eirm_pipelines.errors import NotConverged
 from eirm_pipelines.recovery import State, guarded_run
@@ -78,9 +80,15 @@ def _calibrate_all(
             for model in models:
                 with _naming(model):
                     datasets[model.name] = partitioned_for(model, findings[-1].passed(), layout, read), layout
-        context = publishing.prepare(cycle, datasets, read, engine, steps)
-        monitored = dif.monitor(cycle, *datasets[cycle.models[0].name], read, engine, run, draft) if cycle.dif else None
-        fits = {model.name: calibrate(model, *datasets[model.name], engine, draft, steps) for model in cycle.models}
+        cycle = with_design(cycle, {name: dataset for name, (dataset, _) in datasets.items()})
+        context, monitored = publishing.prepare(cycle, datasets, read, engine, steps), None
+        if cycle.dif:
+            known = [name for name in cycle.dif.groups if context and name in context.dataset.person_columns]
+            suppressed = {name: context.suppressed(name) for name in known if context}
+            monitored = dif.monitor(cycle, *datasets[cycle.models[0].name], read, engine, run, draft, suppressed)
+        fits = {
+            model.name: calibrate(cycle, model, *datasets[model.name], engine, draft, steps) for model in cycle.models
+        }
         published = publishing.publish(context, fits[cycle.published_model.name], draft) if context else None
     return fits, findings, monitored, published
 
@@ -109,11 +117,21 @@ def check_data(dataset: Dataset, layout: Layout, models: Sequence[Model], engine
 
 
 @step(task_run_name="calibrate {model.name}")
-def calibrate(model: Model, dataset: Dataset, layout: Layout, engine: Engine, draft: Path, steps: Steps) -> Fit:
-    folder = draft / "models" / folder_name(model.name)
+def calibrate(
+    cycle: Cycle, model: Model, dataset: Dataset, layout: Layout, engine: Engine, draft: Path, steps: Steps
+) -> Fit:
+    folder, diagnostics = _folder_of(model, draft), dif.diagnostics_for(cycle, model)
+    # A school's effect is the result of a group of one school, which a publication's tables suppress.
+    calibration = Calibration(dataset, layout, model.specification, model.anchors, diagnostics, not cycle.publication)
     with _naming(model), terminal.fitting(model.name) as progress:
-        calibration = Calibration(dataset, layout, model.specification, model.anchors)
-        return calibration.once(steps, model.name, folder, engine, progress)
+        fit = calibration.once(steps, model.name, folder, engine, progress)
+    if diagnostics.residuals:
+        dif.collect_fit_statistics(folder, draft)
+    return fit
+
+
+def _folder_of(model: Model, results: Path) -> Path:
+    return results / "models" / folder_name(model.name)
 
 
 @step()
@@ -141,3 +159,4 @@ def track(cycle: Cycle, run: Run, results: Path, fits: Mapping[str, Fit], datase
             tags = {"kind": model.kind or kind_of(fit), "cycle": cycle.cycle, "input_hash": str(dataset.input_hash)}
             with run.nested(model.name, failed=not fit.converged, **tags) as nested:
                 nested.log_fit(fit)
+                nested.log_files(*filter(Path.exists, [_folder_of(model, results) / ITEM_FIT]))

@@ -1,5 +1,4 @@
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -13,80 +12,20 @@ from eirm_core import InputError, Layout, MissingRules, fit
 from eirm_core.data import partitioning
 from eirm_core.data.layout import Decision, Trailing
 from eirm_core.data.tables import read_table
-from eirm_core.engine import Threads
-from eirm_core.estimation.calibrate import calibrate
 from eirm_core.linking.bank import load_bank
 from eirm_core.linking.conventions import export_parameters
 from eirm_core.linking.parameters import parameters_of
-from eirm_core.model.specification import Specification
-from eirm_core.reporting.tables import Tables
 from eirm_core.reporting.trends import Scale
 from eirm_core.scoring.conditioning import Conditioning
-from eirm_jobs.datasets import stored_dataset
-from eirm_jobs.publication.context import Context
-from eirm_jobs.publication.sequence import publish
-from eirm_jobs.publication.settings import Gates, Linking, Publication, ReportingScale
-from eirm_jobs.reuse import Steps
+from eirm_jobs.publication.settings import Gates, Linking, ReportingScale
 from programme import DRIFTERS, MEANS, SD, answered, students, three_cycles, true_items
+from publisher import Programme
 from spark_cluster import shared_session
 
 METHODS = ["fixed", "concurrent", "mean-mean", "mean-sigma", "haebara", "stocking-lord"]
-SETTINGS = Publication(
-    weight="w", school=("school",), plausible_values=Conditioning(n=5, background=("ses",)), tables=Tables(by=("sex",))
-)
 TRUE_TRENDS = {
     (since, now): 100 * (MEANS[now] - MEANS[since]) / SD for since, now in itertools.combinations(range(3), 2)
 }
-
-
-class Programme:
-    """Publishes cycles into numbered folders, without Prefect or MLflow."""
-
-    def __init__(self, folder, model="2pl", formula=None, layout=None, engine=None):
-        self.folder, self.count, self.engine = folder, itertools.count(), engine or Threads()
-        self.spec, self.layout = Specification(model=model, formula=formula, weight="w"), layout or Layout()
-        self.steps = Steps(str(folder / "steps"), "local")
-
-    def run(self, cycle, data, earlier=None, programme="test", **settings):
-        own, settings = self.folder / str(next(self.count)), replace(SETTINGS, **settings)
-        own.mkdir(parents=True)
-        files = [str(own / name) for name in ("responses.csv", "items.csv")]
-        for table, file in zip(data, files, strict=True):
-            table.write_csv(file)
-        layout, store = self.spec.layout("id", settings.layout(self.layout)), str(self.folder / "datasets")
-        dataset = stored_dataset(files[:1], files[1], layout, store, self.engine)
-        context = Context(
-            programme,
-            str(cycle),
-            settings,
-            self.spec,
-            files[1],
-            layout,
-            dataset,
-            earlier,
-            self.engine,
-            self.steps,
-            store,
-        )
-        context.check()
-        self.out = own / "publication"
-        return publish(context, calibrate(dataset, self.spec, engine=Threads()), self.out)
-
-    def table(self, name):
-        return pl.read_parquet(self.out / f"{name}.parquet")
-
-    def trends(self, cycles, method):
-        """The change in the mean and its error, by pair of cycles."""
-        bank, found = None, {}
-        for number, data in enumerate(cycles):
-            bank = self.run(number, data, bank, link=Linking(method)).bank
-            rows = (
-                self.table("tables/trends").filter(by="all", statistic="mean")["since", "change", "se"].rows()
-                if number
-                else []
-            )
-            found |= {(int(since), number): (change, se) for since, change, se in rows}
-        return found, bank
 
 
 @pytest.fixture(scope="module")

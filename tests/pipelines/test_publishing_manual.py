@@ -31,7 +31,7 @@ def test_the_example_section_and_an_empty_one_are_understood(tmp_path):
         )
         return read_cycle(tmp_path / "cycle.yaml").publication
 
-    assert read(blocks("publishing.md", "yaml")[0]).conditioning.direct == ("sex", "region", "region:sex")
+    assert read(blocks("publishing.md", "yaml")[0]).tables.by == ("sex", "region", "region:sex")
     assert read("publication: {}").link.method == "fixed"
     assert (
         read("publication: {scale: {constants: {overall: {intercept: 500, slope: 90}}}}")

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from importlib.metadata import version
 
+import numpy as np
 import polars as pl
 
 from eirm_core.data import storage
@@ -10,7 +11,10 @@ from eirm_core.data.items import RULE_COLUMNS, item_frame, read_items
 from eirm_core.data.tables import read_table
 from eirm_core.linking.bank import CODES, Bank
 from eirm_core.linking.link import spelt_like
+from eirm_core.linking.parameters import with_populations
+from eirm_core.model import register as sides
 from eirm_core.reporting.trends import MOVES, Scale, chained
+from eirm_core.results.fit import Fit
 from eirm_core.scoring.curves import Normal
 from eirm_jobs.datasets import stored_at
 from eirm_jobs.publication.context import Context
@@ -31,17 +35,17 @@ def new_bank(
     context: Context, linked: Linked, moments: dict[str, Normal], scales: dict[str, Scale], figures: pl.DataFrame
 ) -> Bank:
     earlier, layout, trailing = context.earlier, context.layout, context.layout.trailing
-    items = _stacked(linked.items, linked.old)
+    populations = (earlier.populations if earlier else {}) | moments
+    items = with_populations(_stacked(linked.items, linked.old), populations)
     rules = _rules(context, items["item"].to_list())
     figures = figures.select(pl.lit(context.cycle).alias("cycle"), pl.all())
-    terms = linked.fit.parameters["term", "estimate"]
     return Bank(
         programme=context.programme,
         cycle=context.cycle,
         history=(earlier.history if earlier else {}) | {context.cycle: earlier.digest if earlier else None},
         target=Normal(float(context.settings.scale.mean), float(context.settings.scale.sd)),
         scales=(earlier.scales if earlier else {}) | scales,
-        populations=(earlier.populations if earlier else {}) | moments,
+        populations=populations,
         method=context.settings.scores,
         missing=context.missing,
         reading={
@@ -56,12 +60,18 @@ def new_bank(
         order=read_table(trailing.order, text=["item", "booklet", "block"])
         if trailing and trailing.order
         else pl.DataFrame(),
-        covariance=terms.hstack(
-            pl.DataFrame(linked.fit.covariance, [str(k + 1) for k in range(terms.height)], orient="row")
-        ),
+        covariance=_covariance(linked.fit),
         moves=_moves(context, linked),
         figures=pl.concat([earlier.figures, figures]) if earlier else figures,
     )
+
+
+def _covariance(fit: Fit) -> pl.DataFrame:
+    """Of the items' terms alone. Those of the population would give the means of groups that the tables suppress."""
+    of_items = fit.parameters["side"].is_in([sides.ITEM, sides.SLOPE, sides.GUESSING]).to_numpy()
+    names = [str(number) for number in range(1, of_items.sum() + 1)]
+    matrix = pl.DataFrame(dict(zip(names, fit.covariance[np.ix_(of_items, of_items)], strict=True)))
+    return fit.parameters.filter(of_items)["term", "estimate"].hstack(matrix)
 
 
 def _stacked(new: pl.DataFrame, old: pl.DataFrame) -> pl.DataFrame:

@@ -1,6 +1,6 @@
 """What every step of a publication works from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from eirm_core.data import storage
 from eirm_core.data.dataset import Dataset, MissingRules
@@ -10,7 +10,9 @@ from eirm_core.engine import Engine
 from eirm_core.errors import DesignError
 from eirm_core.linking.bank import Bank
 from eirm_core.model.specification import Specification
-from eirm_core.reporting.tables import Sample
+from eirm_core.reporting.replication import Replicates
+from eirm_core.reporting.roll import Roll
+from eirm_core.reporting.sample import Sample
 from eirm_core.scoring.curves import Normal
 from eirm_jobs.publication.settings import Publication
 from eirm_jobs.reuse import Steps
@@ -50,13 +52,23 @@ class Context:
 
     def sample(self) -> Sample:
         dataset = self.dataset
-        return Sample(dataset.partitions, dataset.person_columns, dataset.id, self.weight, self.school)
+        return Sample(dataset.partitions, dataset.person_columns, self.weight, self.school)
+
+    def suppressed(self, column: str) -> set[str]:
+        """The values of a column whose figures must not be given anywhere, whether or not it is tabulated."""
+        tables = replace(self.settings.all_tables, labels={}, reference={})
+        roll = Roll(
+            self.sample(), tables if column in tables.by else replace(tables, by=(column,), complementary=False)
+        )
+        breakdowns = zip(roll.breakdowns, roll.rows(roll.weight > 0), strict=True)
+        breakdown, rows = next(pair for pair in breakdowns if pair[0].columns == [column])
+        return {label for label, reason in zip(breakdown.labels, rows.hidden, strict=True) if reason}
 
     def check(self) -> None:
         """Whatever can be refused before the first fit."""
         unit = self.settings.link.unit
         self.settings.require_columns(self.dataset)
-        self.sample().require(self.settings.all_tables)
+        Replicates.of(self.settings.tables.replication, self.sample(), self.dataset.n_persons)
         if unit and unit not in self.dataset.items:
             raise_errors(
                 [missing_column(unit, storage.display(self.item_table or "the items"), self.dataset.items.columns)]

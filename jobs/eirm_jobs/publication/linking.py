@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from eirm_core.data.dataset import Dataset
@@ -12,11 +13,12 @@ from eirm_core.errors import DesignError
 from eirm_core.estimation.calibrate import calibrate
 from eirm_core.linking.bank import Bank
 from eirm_core.linking.conventions import import_parameters
+from eirm_core.linking.design_effects import design_effects
 from eirm_core.linking.link import Link, anchor_table, link, moved, spelt_like
-from eirm_core.linking.parameters import parameters_of
-from eirm_core.linking.refit import concurrent
+from eirm_core.linking.parameters import parameters_of, populations_of, with_populations
+from eirm_core.linking.refit import Administration, concurrent
 from eirm_core.linking.transformation import Line
-from eirm_core.results.files import load_fit
+from eirm_core.results.files import load_fit, specification_from
 from eirm_core.results.fit import Fit
 from eirm_jobs.datasets import found_again
 from eirm_jobs.publication.context import Context
@@ -41,7 +43,7 @@ class Linked:
 
 
 def link_cycle(context: Context, fit: Fit) -> Linked:
-    new = parameters_of(fit).with_columns(cycle=pl.lit(context.cycle))
+    new = _with_effective_sizes(context, parameters_of(fit)).with_columns(cycle=pl.lit(context.cycle))
     if (old := _earlier_items(context, new)) is None:
         return Linked(new, new.clear(), fit, _unmoved(new), None)
     settings = replace(context.settings.link, bank=None, parameters=None)
@@ -63,6 +65,14 @@ def link_cycle(context: Context, fit: Fit) -> Linked:
     return Linked(tables.pop("linked"), old, last, lines, Link(**tables))
 
 
+def _with_effective_sizes(context: Context, items: pl.DataFrame) -> pl.DataFrame:
+    """For the errors of drift, now and in later cycles."""
+    spec, effects = context.specification, np.ones(items.height)
+    if spec.weight or context.school:
+        effects = design_effects(context.dataset, items, spec.weight, context.school, spec.missing, context.engine)
+    return items.with_columns(n_effective=(pl.col("n") / effects).round(1))
+
+
 def _earlier_items(context: Context, new: pl.DataFrame) -> pl.DataFrame | None:
     settings = context.settings.link
     if context.earlier:
@@ -80,10 +90,12 @@ def _link_into(context: Context, old: pl.DataFrame, new: pl.DataFrame, folder: s
     if method == "concurrent" and bank:
         before = _earlier_dataset(context, bank)
         old = old.filter(pl.col("item").is_in(before.items["item"].cast(pl.String).to_list()))
-        found, weights = _screened(context, old, new), (bank.lineage["calibration_weight"], spec.weight)
-        datasets = before, context.dataset
-        fit, items, lines = concurrent(datasets, (old, new), weights, found.anchors, spec, context.engine)
-        items = items.with_columns(cycle=pl.lit(context.cycle))
+        found = _screened(context, old, new)
+        earlier = Administration(before, specification_from(bank.lineage["specification"]), old)
+        fit, items, lines = concurrent(
+            earlier, Administration(context.dataset, spec, new), found.anchors, context.engine
+        )
+        items = _sized_like(items, new).with_columns(cycle=pl.lit(context.cycle))
     else:
         found = _screened(context, old, _continued(old, new))
         if method == "fixed":
@@ -115,9 +127,14 @@ def _screened(context: Context, old: pl.DataFrame, new: pl.DataFrame) -> Link:
 def _anchored(context: Context, anchors: pl.DataFrame, new: pl.DataFrame) -> tuple[Fit, pl.DataFrame]:
     """An anchor keeps the bank's row, with the errors and the count of the cycle that estimated it."""
     fit = calibrate(context.dataset, context.specification, engine=context.engine, anchors=anchor_table(anchors))
-    rows = pl.concat([anchors, parameters_of(fit)], how="diagonal").unique("item", keep="first", maintain_order=True)
-    items = new.select("item").join(rows, on="item", maintain_order="left")
+    found = _sized_like(parameters_of(fit), new)
+    rows = pl.concat([anchors, found], how="diagonal_relaxed").unique("item", keep="first", maintain_order=True)
+    items = with_populations(new.select("item").join(rows, on="item", maintain_order="left"), populations_of(found))
     return fit, items.with_columns(pl.col("cycle").fill_null(pl.lit(context.cycle)))
+
+
+def _sized_like(items: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    return items.join(new["item", "n_effective"], on="item", how="left", maintain_order="left")
 
 
 def _continued(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:

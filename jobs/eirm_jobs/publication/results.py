@@ -9,6 +9,7 @@ import polars as pl
 
 from eirm_core.data.tables import write_csv
 from eirm_core.linking.bank import Bank, load_bank
+from eirm_core.model.item_columns import POPULATION
 from eirm_core.plots.publication import publication_report
 from eirm_core.reporting.sheets import published, write_tables
 from eirm_core.reporting.tables import figures
@@ -66,7 +67,8 @@ def write_results(
     fits = {"calibration": converged and linked.fit.converged}
     fits |= {f"regression of {name}": done for name, done in drawn.regressions["population", "converged"].rows()}
     gates = judge(context.settings.gates, fits, summary)
-    technical |= {"summary": summary, "gates": gates, "items": linked.items, "regressions": drawn.regressions}
+    technical |= {"summary": summary, "gates": gates, "items": linked.items.drop(POPULATION, "link", strict=False)}
+    technical["regressions"] = _without_suppressed(context, drawn.regressions)
     technical |= {"link": linked.link.constants, "link_items": linked.link.items} if linked.link else {}
     for name, table in technical.items():
         if table.height:
@@ -75,6 +77,13 @@ def write_results(
     write_tables(tables, folder / TABLES)
     (folder / REPORT).write_text(publication_report(bank, tables, technical), "utf-8")
     return Published(bank, gates, summary)
+
+
+def _without_suppressed(context: Context, regressions: pl.DataFrame) -> pl.DataFrame:
+    if not (column := context.settings.plausible_values.population):
+        return regressions
+    is_shown = ~pl.col("population").is_in(list(context.suppressed(column)))
+    return regressions.with_columns(pl.when(is_shown).then(pl.col("students", "^.*_variance$")))
 
 
 def _tabulate_into(context: Context, drawn: Drawn, scales: dict[str, Scale], folder: str) -> None:

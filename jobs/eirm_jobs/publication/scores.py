@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from eirm_core.analysis import keyed
+from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import Partition
 from eirm_core.linking.bank import on_scale
 from eirm_core.reporting.trends import Scale
@@ -38,7 +40,7 @@ def _score_into(
     _write_scores(context, items, populations, scales, folder).write_parquet(Path(folder, "reliability.parquet"))
     forms, method = _forms(context), context.settings.scores
     tables = [
-        on_scale(conversion_table(own, method, populations[domain]), {domain: scales[domain]}).select(
+        on_scale(conversion_table(own, method, astuple(populations[domain])), {domain: scales[domain]}).select(
             pl.lit(form).alias("form"), pl.lit(domain).alias("domain"), pl.all()
         )
         for form, given in forms["form", "items"].rows()
@@ -89,7 +91,7 @@ def _forms(context: Context) -> pl.DataFrame:
 def _forms_in(booklet: str | None, n_items: int, partition: Partition) -> dict[tuple[str, tuple[int, ...]], int]:
     given, marks = partition.given(), keyed.keys(0, "form", map(str, range(n_items))).view(np.int64)
     signature = np.diff(np.append(0, np.cumsum(marks[given.item]))[given.offsets])
-    label = partition.persons([booklet]).to_series().cast(pl.String).fill_null("") if booklet else ""
+    label = as_text(partition.persons([booklet]).to_series()).fill_null("") if booklet else ""
     persons = pl.DataFrame({"signature": signature, "label": label}).with_row_index()
     forms = (
         persons.group_by("label", "signature")

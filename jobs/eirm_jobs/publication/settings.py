@@ -9,7 +9,7 @@ from eirm_core.data.layout import Layout
 from eirm_core.data.problems import missing_column, raise_errors
 from eirm_core.errors import DesignError
 from eirm_core.linking.conventions import Convention
-from eirm_core.reporting.tables import Tables
+from eirm_core.reporting.settings import Tables
 from eirm_core.reporting.trends import Scale
 from eirm_core.scoring.conditioning import Conditioning
 from eirm_core.scoring.estimators import ScoreMethod
@@ -64,8 +64,8 @@ class Gates:
 class Publication:
     """
     model   : the name of the calibration that defines the scale; by default the first
-    weight  : the students' total weight; by default the model's
-    school  : the columns that name a school; by default the model's cluster
+    weight  : the students' total weight; by default that which the cycle names elsewhere
+    school  : the columns that name a school; likewise
     missing : the rules for scores and plausible values; by default the model's
     approve : give the new bank the alias `approved` if it passes the gates
     """
@@ -89,14 +89,6 @@ class Publication:
             raise DesignError("Standard errors need at least 2 plausible values. Raise `n`.")
 
     @property
-    def conditioning(self) -> Conditioning:
-        """What the tables compare enters the regression whole, or else its gaps would shrink towards zero."""
-        own = self.plausible_values
-        terms = ([name for name in term.split(":") if name != own.population] for term in self.tables.by)
-        compared = [name for names in terms if names for name in (*names, ":".join(names))]
-        return replace(own, direct=tuple(dict.fromkeys([*own.direct, *compared])))
-
-    @property
     def all_tables(self) -> Tables:
         """Each breakdown is also made within each population."""
         if not (population := self.plausible_values.population):
@@ -111,7 +103,10 @@ class Publication:
 
     def require_columns(self, dataset: Dataset) -> None:
         known = dataset.person_columns
-        raise_errors(missing_column(name, "the data", known) for name in self.conditioning.columns if name not in known)
+        raise_errors(
+            missing_column(name, "the data", known) for name in self.plausible_values.columns if name not in known
+        )
+        self.all_tables.require_columns(known, self.weight, *self.school)
 
     def with_inputs(self, change: Callable[[str], str]) -> "Publication":
         link = self.link

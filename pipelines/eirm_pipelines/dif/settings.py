@@ -69,10 +69,7 @@ class Monitoring:
             raise ConfigurationError(f"'dif.references' names '{strays.pop()}'. List it in 'dif.groups'.")
 
     def specification(self, models: Sequence[Specification]) -> Specification:
-        """The sampling design is the models' unless it is named here, so that it cannot be forgotten."""
-        weight = self.weight or next((model.weight for model in models if model.weight), None)
-        cluster = self.cluster or next((model.cluster for model in models if model.cluster), ())
-        return Specification(model=self.model, weight=weight, cluster=cluster, missing=models[0].missing)
+        return Specification(model=self.model, weight=self.weight, cluster=self.cluster, missing=models[0].missing)
 
     def layout(self, base: Layout) -> Layout:
         weights = dict.fromkeys([*base.weights, *filter(None, [self.weight])])

@@ -1,9 +1,10 @@
 """DIF monitoring as a step of the cycle: scan, set the flags against earlier cycles, record, and raise alerts."""
 
 import json
+import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,8 +20,9 @@ from eirm_core.engine import Engine
 from eirm_core.plots.dif import dif_page
 from eirm_jobs import dif as jobs
 from eirm_jobs.datasets import found_again, partitioned_for, stored_at
+from eirm_jobs.diagnostics import ITEM_FIT, PERSON_FIT, Q3, Diagnostics
 from eirm_pipelines import terminal
-from eirm_pipelines.config import Cycle
+from eirm_pipelines.config import Cycle, Model
 from eirm_pipelines.dif import alerts, records
 from eirm_pipelines.dif.records import FOLDER, PAGE, Record
 from eirm_pipelines.dif.settings import Monitoring
@@ -51,7 +53,9 @@ def monitor(
     engine: Engine,
     run: Run,
     draft: Path,
+    suppressed: Mapping[str, Collection[str]],
 ) -> Monitored:
+    """suppressed: for each variable, the groups whose figures the cycle does not publish."""
     settings = cycle.dif
     assert settings
     known = records.read_records(run.client, run.experiment)
@@ -59,7 +63,7 @@ def monitor(
     earlier = {name: known[name] for name in order[: order.index(cycle.cycle)]}
     dataset = partitioned_for(settings.specification(cycle.models), dataset, layout, read)
     with terminal.activity("Scanning for DIF"):
-        scan = _scan(cycle, settings, dataset, earlier, engine, draft / FOLDER)
+        scan = _scan(cycle, settings, dataset, earlier, engine, draft / FOLDER, suppressed)
     scans = {name: scan if name == cycle.cycle else known[name].scan for name in order}
     figures = summary(scans, cycle.cycle)
     fired = alerts.fired(settings.alerts, figures)
@@ -72,21 +76,41 @@ def monitor(
 
 
 def _scan(
-    cycle: Cycle, settings: Monitoring, dataset: Dataset, earlier: dict[str, Record], engine: Engine, folder: Path
+    cycle: Cycle,
+    settings: Monitoring,
+    dataset: Dataset,
+    earlier: dict[str, Record],
+    engine: Engine,
+    folder: Path,
+    suppressed: Mapping[str, Collection[str]],
 ) -> Dif:
     specification, references = settings.specification(cycle.models), _references(settings, earlier, dataset)
     request = Request(specification, settings.rules, settings.anchors, settings.explain, settings.likelihood_ratio)
     scan = scan_dataset(dataset, references, request, engine)
+    for variable, labels in suppressed.items():
+        scan = scan.withholding(variable, labels)
     if settings.drift:
         folders = {name: found_again(record.dataset, cycle.dataset_store) for name, record in earlier.items()}
         drifts, notes = jobs.drift_since(folders, cycle.cycle, dataset, request, engine)
         scan = Dif.joined([replace(scan, notes=[*scan.notes, *notes]), *drifts])
     scan.save(folder)
-    if settings.fit_statistics:
-        jobs.write_fit_statistics(folder, dataset, request, engine)
     if settings.free_misfit:
-        jobs.write_freed(folder, dataset, references, request, engine)
+        jobs.write_freed(folder, dataset, references, request, engine, suppressed)
     return scan
+
+
+def diagnostics_for(cycle: Cycle, model: Model) -> Diagnostics:
+    """The monitored fit statistics are those of the model that defines the scale, not those of the scan's own."""
+    if not (settings := cycle.dif):
+        return Diagnostics()
+    residuals = settings.fit_statistics and model is cycle.published_model
+    return Diagnostics(settings.rules.mean_square, settings.rules.rmsd, residuals)
+
+
+def collect_fit_statistics(model_folder: Path, draft: Path) -> None:
+    for name, bring in ((ITEM_FIT, shutil.copyfile), (Q3, shutil.move), (PERSON_FIT, shutil.move)):
+        if (model_folder / name).exists():
+            bring(model_folder / name, draft / FOLDER / name)
 
 
 def _references(settings: Monitoring, earlier: dict[str, Record], dataset: Dataset) -> dict[str, str | None]:
@@ -131,7 +155,7 @@ def _track(run: Run, results: Path, monitored: Monitored) -> None:
     with tempfile.TemporaryDirectory() as folder:
         record.scan.save(folder)
         run.client.log_artifacts(run.id, folder, FOLDER)
-    for file in filter(Path.exists, (results / FOLDER / name for name in (FLAGS, jobs.ITEM_FIT, jobs.Q3))):
+    for file in filter(Path.exists, (results / FOLDER / name for name in (FLAGS, ITEM_FIT, Q3))):
         run.client.log_artifact(run.id, str(file), FOLDER)
     tags = {f"dif.alert.{found.alert.when}": f"{found.value:g}" for found in monitored.fired}
     run.log_tags(**tags, **{records.ALERTS_TAG: json.dumps(record.alerts)})

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import oracle
+from eirm_core import fit
 from eirm_core.analysis.rotation import rotate
 from eirm_core.errors import InputError
 
@@ -75,3 +77,22 @@ def test_refusals():
         rotate(LOADINGS, "promax")
     with pytest.raises(InputError, match="do not span 2"):
         rotate(np.ones((4, 2)), "oblimin")
+
+
+def test_a_fit_rotates_its_standardised_loadings():
+    """Two steep items would decide the axes among raw slopes. Here quartimin is found by a search over both angles."""
+    random, angle = np.random.default_rng(0), np.r_[np.linspace(-0.45, 0.45, 7), 0, 0.9, 1.3]
+    slopes = np.column_stack([np.cos(angle), np.sin(angle)]) * np.r_[[1.1] * 7, 3, 1, 2.5][:, None]
+    wide = oracle.wide(oracle.binary(random, random.normal(size=(800, 2)) @ slopes.T))
+    found = fit(wide, "q*", factors=2, nodes=5)
+    raw = fit(wide, "q*", factors=2, nodes=5, rotation="none").items["a_F1", "a_F2"].to_numpy()
+
+    def correlation(loadings):
+        axes = np.linspace(0, np.pi, 720, endpoint=False)
+        across = (np.outer(loadings[:, 0], np.sin(axes)) - np.outer(loadings[:, 1], np.cos(axes))) ** 2
+        between = np.subtract.outer(axes, axes)
+        return abs(np.cos(between.flat[np.argmin((across.T @ across + 1e-12) / (np.sin(between) ** 4 + 1e-200))]))
+
+    expected = correlation(raw / np.sqrt(1.702**2 + (raw**2).sum(1, keepdims=True)))
+    assert_allclose(abs(found.variances["estimate"][-1]), expected, atol=0.01)
+    assert abs(correlation(raw) - expected) > 0.03

@@ -176,3 +176,15 @@ def test_the_reference_may_be_a_boolean_or_a_number(men, reference):
         fit(WIDE.with_columns(men), ITEMS, group="sex", reference=reference),
         fit(WIDE, ITEMS, group="sex", reference="M"),
     )
+
+
+@pytest.mark.parametrize("n_without", [300, 599])
+def test_the_adaptive_rule_serves_persons_who_had_no_partial_credit_item(n_without):
+    scores = np.column_stack([SCORES[:, :6], SCORES[:, 6:].sum(1)])
+    scores[np.argsort(THETA)[:n_without], 6] = np.nan
+    anchors = oracle.item_table(7, b=[*np.linspace(-1, 1, 6), None], b1=[None] * 6 + [0.0], b2=[None] * 6 + [1.0])
+    found = fit(oracle.wide(scores), oracle.item_table(7, max_score=[1] * 6 + [2]), anchors=anchors, nodes=41)
+    steps = [*np.linspace(-1, 1, 6), [0, 1]]
+    curves = [oracle.probabilities("adjacent", oracle.GRID, 1, b) for b in steps]
+    mean, sd = estimate(found, "mean"), estimate(found, "sd(id)")
+    assert_allclose(found.deviance, -2 * oracle.marginal(scores, curves, mean, sd).sum(), atol=1e-3)

@@ -103,11 +103,17 @@ def test_item_curves_put_the_model_and_the_observed_points_where_they_belong():
 
 
 def test_an_effect_is_drawn_with_its_95_percent_interval():
-    chart = figures.intervals(
-        "", "", pl.DataFrame({"term": ["x", "fixed"], "estimate": [1.0, 0.5], "se": [0.25, None]})
-    )
+    table = pl.DataFrame({"term": ["x", "fixed"], "estimate": [1.0, 0.5], "lower": [0.51, None], "upper": [1.49, None]})
+    chart = figures.intervals("", "", table)
     interval = next(points(mark) for mark in chart.marks if mark.shape == "line")
     assert interval[:, 0] == pytest.approx([chart.across(0.51), chart.across(1.49)], abs=0.1)
+
+
+def test_with_six_clusters_the_interval_is_students():
+    wide = TEST.responses.with_columns(site=pl.int_range(pl.len()) % 6)
+    fit = eirm_core.fit(wide, TEST.items, id="student", formula="~ 0 + item + ses + (1 | student)", cluster="site")
+    estimate, se = fit.parameters.filter(term="ses")["estimate", "se"].row(0)
+    assert f"ses: {estimate:.3f} \N{PLUS-MINUS SIGN} {2.5706 * se:.3f}" in report("", {"fit": fit})
 
 
 def test_a_caterpillar_of_many_schools_keeps_the_extremes_and_says_that_it_thins():

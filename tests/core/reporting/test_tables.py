@@ -2,14 +2,17 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.linalg import hadamard
 
 from datasets import outside
 from eirm_core import InputError
 from eirm_core.data.tables import read_table
-from eirm_core.reporting import tables as module
+from eirm_core.reporting import sample as module
 from eirm_core.reporting.replication import Replication
+from eirm_core.reporting.settings import Tables
 from eirm_core.reporting.sheets import published, write_tables
-from eirm_core.reporting.tables import NUMBERS, Tables, tabulate
+from eirm_core.reporting.tables import NUMBERS, tabulate
 from eirm_core.reporting.trends import MOVES, Scale, chained, trends
 from programme import students
 
@@ -78,6 +81,63 @@ def test_figures_equal_those_of_a_plain_loop_over_replicates(method, first_only,
         assert_allclose(found, se, rtol=0.3 if name == "p75" else 1e-7)  # Woodruff's error is the smoother one
 
 
+@pytest.mark.parametrize("school", ["school", None])
+def test_the_default_jackknife_leaves_out_each_unit_in_turn(school, monkeypatch):
+    monkeypatch.setattr(module, "ROWS", 130)
+    persons = sample(3000 if school else 400).sample(fraction=1, shuffle=True, seed=1)
+    table = tabulate(persons, {"t": ["pv1"]}, Tables(by="sex", reference={"sex": "girl"}), weight="w", school=school)
+    y, w, boy = (column.to_numpy() for column in persons.select("pv1", "w", pl.col("sex") == "boy"))
+    unit = persons[school or "id"].to_numpy()
+    statistics = {
+        "mean": lambda w: np.average(y, weights=w * boy),
+        "sd": lambda w: np.cov(y, aweights=w * boy, ddof=0) ** 0.5,
+        "mean minus girl": lambda w: np.average(y, weights=w * boy) - np.average(y, weights=w * ~boy),
+    }
+    for name, statistic in statistics.items():
+        deviations = np.array([statistic(w * (unit != one)) - statistic(w) for one in np.unique(unit)])
+        expected = np.sqrt((1 - 1 / len(deviations)) * deviations @ deviations)
+        assert_allclose(pick(table, "se", group="boy", statistic=name), expected)
+
+
+def with_replicates(persons, multipliers):
+    return persons.with_columns(pl.Series(f"rw{k}", persons["w"] * column) for k, column in enumerate(multipliers.T))
+
+
+@pytest.mark.parametrize("named", ["jk2", "jk2-half"])
+def test_supplied_weights_show_whether_a_zone_has_one_replicate_or_two(named):
+    persons = sample()
+    change = (persons["zone"].to_numpy()[:, None] == np.arange(50)) * (2 * persons["half"].to_numpy()[:, None] - 1)
+    for kind, multipliers in (("jk2-half", 1 + change), ("jk2", np.hstack([1 + change, 1 - change]))):
+        expected = table_of(persons, replication=Replication(kind, zone="zone", half="half"))
+        found = table_of(with_replicates(persons, multipliers), replication=Replication(named, weights="rw*"))
+        assert_allclose(found["se", "df"], expected["se", "df"])
+
+
+@pytest.mark.parametrize("fay", [0, 0.3, 0.5])
+def test_supplied_weights_show_fays_factor(fay):
+    """For a total, balanced replicates give exactly the sum of the zones' squared differences."""
+    persons = sample().with_columns(w=1.0)
+    signs = hadamard(64)[persons["zone"] + 1] * (2 * persons["half"].to_numpy()[:, None] - 1)
+    persons = with_replicates(persons, 1 + (1 - fay) * signs)
+    halves = persons["pv1"].to_numpy().reshape(50, 2, 20).sum(2)
+    table = tabulate(persons, {"t": ["pv1"]}, Tables(replication=Replication("fay", weights="rw*")), weight="w")
+    assert_allclose(table["se"][0], np.linalg.norm(np.diff(halves)) / 2000)
+    for wrong in (Replication("fay", weights="rw*", fay=0.7), Replication("jk2", weights="rw*")):
+        with pytest.raises(InputError, match="are not of the kind"):
+            table_of(persons, replication=wrong)
+    with pytest.raises(InputError, match="do not vary around the weight 'w'"):
+        table_of(persons.with_columns(w=1 + pl.col("school") % 3), replication=Replication("fay", weights="rw*"))
+
+
+def test_intervals_have_the_degrees_of_freedom_of_the_schools_or_of_the_values():
+    persons = sample(160)
+    one = tabulate(persons, {"t": ["pv1"]}, school="school").row(0, named=True)
+    by_school = persons["pv1"].to_numpy().reshape(8, 20).mean(1)
+    assert_allclose([one["lower"], one["upper"]], stats.ttest_1samp(by_school, 0).confidence_interval())
+    census = tabulate(persons, VALUES, Tables(replication=Replication("census"))).row(0, named=True)
+    assert_allclose(census["upper"] - census["estimate"], stats.t.ppf(0.975, 2) * census["se"])
+
+
 def test_codes_take_their_labels_and_keep_their_order():
     labels = {"half": {"0": "second", "1": "first"}}
     for reference in ("1", "first"):
@@ -113,7 +173,7 @@ def test_small_groups_are_suppressed_and_cannot_be_had_by_subtraction():
         return set(table.filter("suppressed")["group"])
 
     assert hidden(complementary=False) == {"few", "0", "boy:few", "girl:few"}
-    assert hidden() - hidden(complementary=False) == {"some", "boy:some", "girl:some"}
+    assert hidden() - hidden(complementary=False) == {"1", "some", "girl:some"}  # the few are all girls
 
 
 def test_a_trends_error_adds_the_links_effect_on_each_figure():

@@ -61,7 +61,7 @@ def edit(folder, **changes):
         (lambda folder: (folder / "fit.json").write_text('{"kind": "eirm'), "not JSON"),
         (lambda folder: (folder / "fit.json").write_text('{"deviance": 1}'), "not written by eirm"),
         (lambda folder: (folder / "fit.json").write_text("[]"), "not written by eirm"),
-        (lambda folder: edit(folder, format_version=2), "in format 2"),
+        (lambda folder: edit(folder, format_version=3), "in format 3"),
         (lambda folder: edit(folder, deviance="gone"), "incomplete"),
         (lambda folder: (folder / "tables" / "items.parquet").unlink(), "items.parquet is missing"),
         (lambda folder: (folder / "tables" / "model.json").write_text("{}"), "model.json is not as it was written"),

@@ -11,6 +11,7 @@ from eirm_core.linking.parameters import standardised
 from eirm_core.scoring.background import components
 from eirm_core.scoring.conditioning import Conditioning, condition
 from eirm_core.scoring.plausible import plausible_values
+from eirm_core.scoring.tabulated import Tabulated
 from eirm_core.scoring.views import view
 from programme import answered, students, true_items
 
@@ -37,8 +38,9 @@ WIDE = answered(random, students(random, 1200), ITEMS).with_columns(
 
 def regressors(direct, background, share=0.9, wide=WIDE):
     dataset = view(load(wide, ITEMS["item"], Layout()), ITEMS, weight="w")
-    found = components(dataset, direct, background, share, MissingRules(), Threads())
-    return found(wide).to_numpy()
+    groups = Tabulated.of(dataset).within(dataset, MissingRules(), Threads())
+    found = components(dataset, groups, direct, background, share, MissingRules(), Threads())
+    return found(wide).select(*found.regressors).to_numpy()
 
 
 def unexplained(columns, z):
@@ -79,9 +81,11 @@ def test_each_population_has_its_own_regression_over_the_domains_that_it_took():
     wide = WIDE.with_columns(pl.when((pl.col("land") == "north") & pl.col("books").is_not_null()).then(pl.col(y)))
     settings = Conditioning(population="land", direct=("sex", "ses", "books"))
     dataset = load(wide, ITEMS["item"], Layout())
-    north, south = condition(dataset, ITEMS, settings, weight="w", school=(), missing=MissingRules(), engine=Threads())
+    north, south = condition(
+        dataset, ITEMS, settings, Tabulated.of(dataset), weight="w", school=(), missing=MissingRules(), engine=Threads()
+    )
     assert (north.domains, south.domains) == (["x", "y"], ["x"])
-    # Nobody in the north who lacks `books` took y, so that level has no coefficient.
-    assert (len(north.components.names), len(south.components.names)) == (5, 6)
+    # Nobody in the north who lacks `books` took y, so that level has a coefficient in x alone.
+    assert (north.components.only_for, south.components.only_for) == ((*[None] * 5, "x"), (None,) * 6)
     theta, truth = plausible_values(south.fit.solution, 10, 1, Threads())[:, 0], wide[600:]
     assert_allclose(np.polyfit(truth["ses"], theta.mean(1), 1), np.polyfit(truth["ses"], truth["truth"], 1), atol=0.1)

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import log_expit
+from scipy.special import expit, log_expit
 from scipy.stats import kstest, norm
 
 from eirm_core import InputError, fit
@@ -106,3 +106,21 @@ def test_a_predictor_far_from_zero_does_not_shake_the_scale():
     assert model.plausible_values().drop("id").to_numpy().mean(0).std() < 0.05
     with pytest.raises(InputError, match="cannot be 0"):
         model.plausible_values(0)
+
+
+@pytest.mark.parametrize("schools", ["", " + (1 | school)"])
+def test_the_values_of_a_group_vary_as_much_as_its_mean_is_in_doubt(schools):
+    """With the items known, n students' mean has the error variance 1 / (n I), for the mean test information I."""
+    random = np.random.default_rng(3)
+    items, persons = true_items(random, 20), students(random, 1200)
+    persons = persons.with_columns(
+        pl.col("truth") + random.normal(0, 0.5, 60)[persons["school"]], kind=pl.col("school") % 2
+    )
+    model = fit(
+        answered(random, persons, items), items["item"], formula=f"~ 0 + item + kind + (1 | id){schools}", anchors=items
+    )
+    values, is_second = model.plausible_values(150).drop("id").to_numpy(), persons["kind"].to_numpy() == 1
+    p = expit(items["a"].to_numpy() * (persons["truth"].to_numpy()[:, None] - items["b"].to_numpy()))
+    error = (1200 * (p * (1 - p) @ items["a"].to_numpy() ** 2).mean()) ** -0.5
+    gaps = values[is_second].mean(0) - values[~is_second].mean(0)
+    assert_allclose([values.mean(0).std(), gaps.std()], [error, 2 * error], rtol=0.2)

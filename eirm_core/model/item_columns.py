@@ -1,0 +1,40 @@
+"""The columns of a table of item parameters, and what a slope in it means."""
+
+import re
+
+import polars as pl
+
+from eirm_core.errors import DataError, listed
+from eirm_core.model.specification import LinkName
+
+DIFFICULTIES, SLOPES, VALUES = r"^b\d*$", r"^(se_)?a\d*$", r"^([ab]\d*|c)$"
+POPULATION = ("population_mean", "population_sd")
+# The logistic curve of 1.702 x lies within 0.01 of the normal ogive of x.
+LOGITS_PER_UNIT = {"logit": 1.0, "probit": 1.702}
+
+_OF_OTHER_PROGRAMS = re.compile(r"(d|ak|t|tau|delta)[._]?\d*|g|u|guess(ing)?|a_.+|xsi(\..+)?|axsi_\..+|b\.cat.+")
+
+
+def links_of(table: pl.DataFrame, unstated: LinkName) -> pl.Series:
+    stated = table["link"].cast(pl.String) if "link" in table else pl.repeat(unstated, table.height, eager=True)
+    links = stated.str.strip_chars().str.to_lowercase().fill_null(unstated).alias("link")
+    if unknown := set(links) - set(LOGITS_PER_UNIT):
+        raise DataError(f"The parameter table gives the link '{min(unknown)}'. Write logit or probit.")
+    return links
+
+
+def in_link(table: pl.DataFrame, link: LinkName) -> pl.DataFrame:
+    """With the slopes that give nearly the same curves under this link. A row that names no link has it already."""
+    factor = links_of(table, link).replace_strict(LOGITS_PER_UNIT, return_dtype=pl.Float64) / LOGITS_PER_UNIT[link]
+    converted = table.with_columns(pl.col(SLOPES) * factor) if (factor != 1).any() else table
+    return converted.with_columns(link=pl.lit(link))
+
+
+def refuse_other_parameters(table: pl.DataFrame) -> None:
+    """Passing over another program's guessing or steps would give other curves than the table means."""
+    foreign = [c.name for c in table if _OF_OTHER_PROGRAMS.fullmatch(c.name.lower()) and c.count()]
+    if foreign:
+        raise DataError(
+            f"The parameter table has {listed(foreign)}, which is not among a, b, c and b1, b2 and so on. Convert "
+            "another program's table with import_parameters, and give each item one dimension."
+        )

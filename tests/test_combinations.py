@@ -87,6 +87,6 @@ def assert_publishes(test, form, random, folder):
     assert_allclose(numbers(of_bank), numbers(test.in_order(programme.fit.scores("wle"), form)), atol=2e-3)
     if random.random() < 0.4:
         assert not programme.run(1, data, first.bank, **settings).failed
-        trends = programme.table("tables/trends").filter(table="means")
+        trends = programme.table("tables/trends").filter(pl.col("statistic").is_in(["mean", "sd"]))
         # A joint fit pools what the two cycles' own fits estimate apart, which moves the items a little.
         assert_allclose(trends["change"], 0, atol=2 if settings["link"].method == "concurrent" else 0.2)

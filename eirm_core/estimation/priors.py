@@ -3,10 +3,11 @@
 import numpy as np
 
 from eirm_core.model.families import Logit
+from eirm_core.model.item_columns import LOGITS_PER_UNIT
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import Entries, ParameterMap, Values
 
-ORDINARY_SLOPE = 4.0  # up to here the default prior on a 3PL item's slope is flat
+ORDINARY_SLOPE = 4.0  # logits; up to here the default prior on a 3PL item's slope is flat
 STEEP_SD = 1.0  # of its normal tails
 
 
@@ -30,7 +31,8 @@ class Priors:
             self.slopes = _distinct(parameters, places[has_guessing, 1:].ravel())
             anchored = np.abs(parameters.offset[places[:, 1:]])
             typical = np.median(anchored[anchored > 0]) if anchored.any() else 0.0
-            self.slope_mean, self.slope_sd, self.flat = 0.0, STEEP_SD, max(ORDINARY_SLOPE, 2 * typical)
+            unit = LOGITS_PER_UNIT[spec.link]
+            self.slope_mean, self.slope_sd, self.flat = 0.0, STEEP_SD / unit, max(ORDINARY_SLOPE / unit, 2 * typical)
 
     def at(self, values: Values) -> tuple[float, np.ndarray, Entries]:
         """The log density, its gradient in the flat values, and its negative Hessian."""

@@ -139,7 +139,8 @@ class GridPersons:
         if len(factors) == 1:
             self._unweighted = prior_mean, factors, log_scale, moments
             return log_scale
-        return log_scale + np.log(self.prior.moments(np.arange(len(log_scale)), factors[:, :, None])[:, 0] + 1e-300)
+        mass = self.prior.moments(np.arange(len(log_scale)), factors[:, :, None])[:, 0] + 1e-300
+        return self.log_likelihood(prior_mean) if self.prior.has_underflowed(mass) else log_scale + np.log(mass)
 
     def at(self, prior_mean: np.ndarray, weights: np.ndarray | None = None) -> Posterior:
         posterior, _, marginals = self._posterior(prior_mean, self._ones if weights is None else weights)
@@ -196,6 +197,8 @@ class GridPersons:
         else:
             factors, log_scale, _ = self.factors(prior_mean)
             marginals, mass, mean, covariance = self.prior.couple(factors)
+            if self.prior.has_underflowed(mass):
+                return self._posterior(prior_mean, weights)
             log_likelihood = log_scale + np.log(mass)
             marginals *= weights[:, None]
         return self.prior.posterior(log_likelihood, mean - prior_mean, mean, covariance), factors, marginals

@@ -36,7 +36,7 @@ class Bank:
     history     : the cycles so far, each with the digest of the bank that it was linked to
     scales      : each domain's frozen reporting scale; `target` is the mean and SD that its base cycle was given
     populations : this cycle's distribution of theta, which is the prior of EAPs and MAPs
-    reading     : the id and booklet columns, the `CODES` of the layout, and how omissions at the end of a block count
+    reading     : the id, booklet and `long` columns, the layout's `CODES`, and how omissions that end a block count
     items       : parameters on the bank's scale, each with the `cycle` that set them
     rules       : the item table, with keys and codes; `order` is that of the items in the booklets, if it matters
     covariance  : term, estimate and a column for each of the items' terms, from this cycle's last calibration
@@ -83,7 +83,7 @@ class Bank:
 
     def score(self, data: Any, method: ScoreMethod | None = None, *, id: str | None = None) -> pl.DataFrame:
         """From raw answers in a frame or file: the id, and for each domain theta, se, score and score_se."""
-        layout = self.layout(id)
+        layout = self.layout(data, id)
         return pl.concat(self.scored(load(data, self.item_table(data, layout), layout), method, Threads()))
 
     def scored(self, dataset: Dataset, method: ScoreMethod | None, engine: Engine) -> Iterator[pl.DataFrame]:
@@ -93,20 +93,26 @@ class Bank:
         frames = anchored_scores(dataset, self.items, self.populations, method or self.method, self.missing, engine)
         return (on_scale(frame, scales) for frame in frames)
 
-    def layout(self, id: str | None = None) -> Layout:
+    def layout(self, data: Any, id: str | None = None) -> Layout:
+        """The data are long if the cycle's were and they have its item and response columns, and otherwise wide."""
         trailing = self.reading["trailing"]
         order = storage.join(self.folder, ORDER) if self.order.height and self.folder else None
         codes: dict[str, Any] = {name: tuple(self.reading[name]) for name in CODES}
-        return Layout(
+        wide = Layout(
             id=id or self.reading["id"],
             booklet=self.reading["booklet"] if order else None,
             trailing=trailing and Trailing(**trailing, order=order),
             **codes,
         )
+        long = self.reading["long"]
+        is_long = long and {fold(long["item"]), fold(long["response"])} <= {*map(fold, _columns(data, wide))}
+        return replace(wide, **long) if is_long else wide
 
     def item_table(self, data: Any, layout: Layout) -> pl.DataFrame:
-        """The rules, with the items that these data lack set aside."""
-        columns = [name for table in open_tables(data, layout) for name in table.header.columns]
+        """The rules, with the items that wide data lack set aside."""
+        if layout.response:
+            return self.rules
+        columns = _columns(data, layout)
         table = self.rules.with_columns(
             pl.when((pl.col("status") != "scale") | self._readable({*map(fold, columns)}))
             .then("status")
@@ -171,11 +177,16 @@ def load_bank(folder: storage.Uri) -> Bank:
     return bank
 
 
+def _columns(data: Any, layout: Layout) -> list[str]:
+    return [name for table in open_tables(data, layout) for name in table.header.columns]
+
+
 def _from_first_format(bank: Bank) -> Bank:
-    """Its items did not record their link and population, and its figures had no degrees of freedom and no notes."""
+    """It lacked the items' link and population, the figures' degrees of freedom and notes, and long data's columns."""
     figures = bank.figures.with_columns(df=pl.lit(None, pl.Float64))
     return replace(
         bank,
+        reading=bank.reading | {"long": None},
         items=with_populations(bank.items.with_columns(link=pl.lit("logit")), bank.populations),
         figures=with_intervals(figures).with_columns(note=pl.lit(None, pl.String)),
     )

@@ -33,7 +33,7 @@ def score_file(
     scratch: str | None,
 ) -> tuple[int, list[str]]:
     """Returns the number of students, and the warnings. The scored responses are removed afterwards."""
-    layout = bank.layout(id)
+    layout = bank.layout(data, id)
     items = bank.item_table(data, layout)
     with draft_for(out.parent) as draft, open_engine(engine_name, spark, draft.parent / "spark.log") as engine:
         stored = storage.join(scratch or draft.parent, f"scoring-{os.urandom(6).hex()}")

@@ -51,6 +51,7 @@ def new_bank(
         reading={
             "id": layout.id,
             "booklet": layout.booklet,
+            "long": layout.response and {name: getattr(layout, name) for name in ("response", "item", "repeats")},
             "trailing": trailing and {"run": trailing.run, "keep_first": trailing.keep_first},
             **{name: getattr(layout, name) for name in CODES},
         },

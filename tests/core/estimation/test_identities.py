@@ -188,3 +188,18 @@ def test_the_adaptive_rule_serves_persons_who_had_no_partial_credit_item(n_witho
     curves = [oracle.probabilities("adjacent", oracle.GRID, 1, b) for b in steps]
     mean, sd = estimate(found, "mean"), estimate(found, "sd(id)")
     assert_allclose(found.deviance, -2 * oracle.marginal(scores, curves, mean, sd).sum(), atol=1e-3)
+
+
+def test_the_grid_serves_prior_means_that_lie_off_the_ridge_of_a_high_correlation():
+    """The domains' residuals correlate by 0.98, while x raises one and lowers the other."""
+    random = np.random.default_rng(1)
+    common, x = random.normal(size=(2, 1500, 1))
+    theta = common + 0.14 * random.normal(size=(1500, 2)) + x * [0.8, -0.8]
+    wide = oracle.wide(oracle.binary(random, 2 * (theta[:, np.arange(24) % 2] - np.linspace(-1, 1, 24))), x=x[:, 0])
+    items = oracle.item_table(24, domain=12 * ["a", "b"])
+    anchors = oracle.item_table(24, a=2.0, b=np.linspace(-1, 1, 24))
+    settings = {"formula": "~ 0 + item + trait(x:domain) + (0 + domain | id)", "anchors": anchors}
+    on_grid, adaptive = (fit(wide, items, nodes=nodes, **settings) for nodes in (None, 9))
+    assert on_grid.integration == "grid"
+    assert_allclose(on_grid.deviance, adaptive.deviance, atol=0.02)
+    assert_allclose(on_grid.parameters["estimate", "se"], adaptive.parameters["estimate", "se"], atol=2e-3)

@@ -56,7 +56,7 @@ def test_a_2pl_estimates_the_variances_that_its_slopes_cannot_absorb(term, weigh
 
 
 def test_a_shared_weight_that_is_too_weak_leaves_the_unit_to_convention():
-    found = fit(two_domains([0.03, -0.03]), ITEMS, formula="~ 0 + item + x + (0 + domain | id)", model="2pl")
+    found = fit(two_domains([0.0, -0.03], seed=2), ITEMS, formula="~ 0 + item + x + (0 + domain | id)", model="2pl")
     assert found.converged
     assert "too weak to tell a dimension's unit" in found.notes[0]
     assert_allclose(found.variances["estimate"][:2], 1)

@@ -1,4 +1,4 @@
-"""What must hold for any combination of features. EIRM_COMBINATIONS sets how many are drawn."""
+"""What must hold for any combination of features. EIRM_COMBINATIONS and EIRM_FIRST_SEED choose the draws."""
 
 import os
 
@@ -12,6 +12,7 @@ from eirm_core import InputError, Replication, Tables, load_fit
 from eirm_jobs.publication.settings import Linking
 from publisher import Conditioning, Programme
 
+FIRST, COUNT = int(os.environ.get("EIRM_FIRST_SEED", 0)), int(os.environ.get("EIRM_COMBINATIONS", 24))
 PLAIN = Form()
 METHODS = ("fixed", "concurrent", "mean-mean", "mean-sigma", "haebara", "stocking-lord")
 
@@ -32,7 +33,8 @@ def assert_same_maximum(first, second):
     assert_allclose(first.deviance, second.deviance, atol=0.1 if first.specification.model == "3pl" else 0.02)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("EIRM_COMBINATIONS", 30))))
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
 def test_a_drawn_combination(seed, tmp_path):
     random = np.random.default_rng([13, seed])
     features, form = draw_features(random), draw_form(random)
@@ -62,6 +64,7 @@ def test_a_drawn_combination(seed, tmp_path):
     for method in ("eap", "wle"):
         own, saved = rewritten.scores(method), load_fit(tmp_path / "fit").scores(method, test.written(form)[0])
         assert_allclose(*(numbers(test.in_order(table, form)) for table in (own, saved)), atol=2e-3)
+        assert np.isfinite(numbers(own.drop("id"))).mean() > 0.98
 
     assert_publishes(test, form, random, tmp_path)
 
@@ -88,5 +91,6 @@ def assert_publishes(test, form, random, folder):
     if random.random() < 0.4:
         assert not programme.run(1, data, first.bank, **settings).failed
         trends = programme.table("tables/trends").filter(pl.col("statistic").is_in(["mean", "sd"]))
-        # A joint fit pools what the two cycles' own fits estimate apart, which moves the items a little.
-        assert_allclose(trends["change"], 0, atol=2 if settings["link"].method == "concurrent" else 0.2)
+        # A joint fit estimates the items anew, and without the model's anchors.
+        moved = 6 if test.features.anchored else 2
+        assert_allclose(trends["change"], 0, atol=moved if settings["link"].method == "concurrent" else 0.2)

@@ -6,7 +6,7 @@ import numpy as np
 
 from eirm_core.model.cells import Cells, Kind
 
-FARTHEST = 60.0  # logits; only an item that tells nothing could pull a score beyond
+FARTHEST = 60.0  # logits from the middle item; only an item that tells nothing could pull a score beyond
 FINEST = 0.5  # the greatest change in an item's logit between two nodes
 MOST_NODES = 1024
 
@@ -89,10 +89,13 @@ class Curves:
         """Reaches as far as any finite score can lie, and to the points given."""
         moves = np.abs(self.slopes) > 1e-6
         steepness = np.abs(self.slopes[moves])
-        location = np.clip(-self.intercepts[moves] / self.slopes[moves], -FARTHEST, FARTHEST)
+        location = -self.intercepts[moves] / self.slopes[moves]
+        # A predictor such as a year, or anchors, can put the items anywhere and on any unit.
+        middle, reach = np.median(location), FARTHEST / min(float(np.median(steepness)), 1)
+        location = np.clip(location, middle - reach, middle + reach)
         centre, width = float(np.average(location, weights=steepness)), 3 / float(np.median(steepness))
         margin = (np.log(2 * len(location)) + 3) / steepness
-        ends = [max((location - margin).min(), -FARTHEST), min((location + margin).max(), FARTHEST), *points]
+        ends = [max((location - margin).min(), middle - reach), min((location + margin).max(), middle + reach), *points]
         low, high = np.arcsinh((np.array([min(ends), max(ends)]) - centre) / width)
         step = FINEST / (steepness * np.hypot(width, location - centre)).max()
         size = int(np.clip(8 * np.ceil((high - low) / step / 8), 64, MOST_NODES))

@@ -123,3 +123,10 @@ def regrouped(
     partitions = tuple(Regrouped(part, groups.variable, groups, "", item_of) for part in parts)
     items = dataset.items if items is None else items
     return replace(dataset, items=items, n_persons=sum(groups.sizes), partitions=partitions)
+
+
+def with_items(dataset: Dataset, is_kept: np.ndarray) -> Dataset:
+    """All persons, with their responses to some of the items."""
+    item_of = np.where(is_kept, np.cumsum(is_kept) - 1, -1)[None]
+    partitions = tuple(Regrouped(part, "\0unused", None, "", item_of) for part in dataset.partitions)
+    return replace(dataset, items=dataset.items.filter(is_kept), partitions=partitions)

@@ -13,7 +13,7 @@ from eirm_core.data.tables import write_csv
 from eirm_core.dif.rules import DifRules
 from eirm_core.errors import DataError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TABLES = ("table", "groups", "facets", "curves")
 CSV_FILES = {"groups": "groups.csv", "facets": "facets.csv", "table": "dif.csv"}
 
@@ -22,7 +22,7 @@ CSV_FILES = {"groups": "groups.csv", "facets": "facets.csv", "table": "dif.csv"}
 class Dif:
     """
     table    : a row for each variable, focal group and item; `flagged` is null where nothing is estimable
-    groups   : a row for each group, and one with a null group for the persons who have no value
+    groups   : a row for each group, and one with a null group for those who have no value; by `domain` if several
     facets   : the regressions of DIF on item properties, if any were asked for
     curves   : mean item scores by ability in each group, observed and modelled
     settings : the model, weight, cluster and anchors that were used, beside the `rules`

@@ -1,14 +1,15 @@
 """One grouping variable, scanned by both methods and set out in tables."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import Dataset
 from eirm_core.diagnostics.items import item_fit
 from eirm_core.dif import facets
-from eirm_core.dif.groups import Groups
+from eirm_core.dif.groups import Groups, with_items
 from eirm_core.dif.likelihood_ratio import likelihood_ratios
 from eirm_core.dif.modelled import ModelScan, is_usable
 from eirm_core.dif.observed import Columns, ObservedScan
@@ -27,18 +28,48 @@ ITEM_FIT = ("rmsd", "md", "infit", "outfit", "misfit")
 
 @dataclass(frozen=True)
 class Request:
-    """What to do for each variable; `scan_dif` describes the settings."""
+    """What to do for each variable; `scan_dif` describes the settings.
+
+    domain : the item table's column whose values are scanned apart
+    """
 
     spec: Specification
     rules: DifRules
     anchors: tuple[str, ...] = ()
     explain: str | None = None
     likelihood_ratio: bool = False
+    domain: str | None = None
 
 
 def scan(dataset: Dataset, groups: Groups, request: Request, engine: Engine) -> Dif:
+    """On one dimension, a group's strength in one domain would pass for DIF in all of that domain's items."""
+    _require_anchors(dataset, request)
     with serial_blas():
-        return _Scan(dataset, groups, request, engine).result()
+        if not request.domain:
+            return _Scan(dataset, groups, request, engine).result()
+        domains = as_text(dataset.items[request.domain])
+        parts = {
+            name: with_items(dataset, domains.eq_missing(name).to_numpy())
+            for name in domains.drop_nulls().unique().sort()
+        }
+        return Dif.joined([_of_domain(name, part, groups, request, engine) for name, part in parts.items()])
+
+
+def _of_domain(name: str, dataset: Dataset, groups: Groups, request: Request, engine: Engine) -> Dif:
+    own = set(dataset.items["item"].cast(pl.String).str.to_lowercase())
+    anchors = tuple(item for item in request.anchors if item.lower() in own)
+    if request.anchors and not anchors:
+        raise DesignError(f"None of the anchors is in the domain '{name}'. Add some, or leave them to purification.")
+    found = _Scan(dataset, groups, replace(request, anchors=anchors), engine).result()
+    figures, facets = (table.with_columns(domain=pl.lit(name)) for table in (found.groups, found.facets))
+    settings = found.settings | {"anchors": list(request.anchors)}
+    return replace(found, groups=figures, facets=facets, settings=settings, notes=[f"{name}, {n}" for n in found.notes])
+
+
+def _require_anchors(dataset: Dataset, request: Request) -> None:
+    known = set(dataset.items["item"].cast(pl.String).str.to_lowercase())
+    if unknown := [name for name in request.anchors if name.lower() not in known]:
+        raise DesignError(f"The anchor '{unknown[0]}' is not among the calibrated items. Check its name.")
 
 
 class _Scan:
@@ -58,9 +89,6 @@ class _Scan:
     def _given_anchors(self) -> np.ndarray | None:
         if not self.request.anchors:
             return None
-        spelling = {item.lower() for item in self.items}
-        if unknown := [name for name in self.request.anchors if name.lower() not in spelling]:
-            raise DesignError(f"The anchor '{unknown[0]}' is not among the calibrated items. Check its name.")
         anchors = self.items.str.to_lowercase().is_in([name.lower() for name in self.request.anchors]).to_numpy()
         if (adrift := self.sample.testable.any(1) & ~(self.sample.testable & anchors).any(1)).any():
             group = self.groups.labels[1 + adrift.argmax()]

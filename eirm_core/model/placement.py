@@ -63,6 +63,13 @@ class Placement:
         )
 
     @property
+    def domain_column(self) -> str | None:
+        """The item table's column, where the formula gives each of its values a dimension: (0 + domain | id)."""
+        terms = [term for random in self.dimensions for term in random.terms]
+        names = terms[0].variables if len(terms) == 1 else frozenset()
+        return min(names) if len(names) == 1 and names <= self.item_variables - {STEP} else None
+
+    @property
     def names_steps(self) -> bool:
         return STEP in self.item_variables and any(STEP in term.variables for term in self.fixed)
 

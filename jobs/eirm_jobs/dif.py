@@ -89,6 +89,8 @@ def write_freed(
             continue
         groups = groups.only(large)
         spec = replace(request.spec, group=variable, reference=groups.labels[0], crossed=request.spec.cluster)
+        if request.domain:
+            spec = replace(spec, formula=f"~ 0 + item + (0 + factor(`{request.domain}`) | `{dataset.id}`)")
         fit = calibrate(regrouped(dataset, groups), spec, engine=engine)
         freed = free_misfit(fit, rules=request.rules, engine=engine)
         if set(groups.labels).isdisjoint((suppressed or {}).get(variable, ())):

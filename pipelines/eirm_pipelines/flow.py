@@ -85,7 +85,7 @@ def _calibrate_all(
         if cycle.dif:
             known = [name for name in cycle.dif.groups if context and name in context.dataset.person_columns]
             suppressed = {name: context.suppressed(name) for name in known if context}
-            monitored = dif.monitor(cycle, *datasets[cycle.models[0].name], read, engine, run, draft, suppressed)
+            monitored = dif.monitor(cycle, *datasets[cycle.published_model.name], read, engine, run, draft, suppressed)
         fits = {
             model.name: calibrate(cycle, model, *datasets[model.name], engine, draft, steps) for model in cycle.models
         }

@@ -23,7 +23,7 @@ def unsuited(cycle: Cycle, models: Sequence[Model], dataset: Dataset) -> Iterato
 def _attempts(cycle: Cycle, models: Sequence[Model], dataset: Dataset) -> Iterator[tuple[str, Callable[[], object]]]:
     for model in models:
         yield f"model '{model.name}'", partial(cluster_to_keep_whole, dataset, model)
-    if cycle.dif and cycle.models[0] in models:
+    if cycle.dif and cycle.published_model in models:
         for group in cycle.dif.groups:
             yield "dif", partial(_require_groups, dataset, group, cycle.dif.references.get(group))
     if cycle.publication and cycle.published_model in models:

@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 from datasets import ROOT
-from eirm_core import conversion_table, load_bank, load_fit
+from eirm_core import conversion_table, load_bank, load_dif, load_fit, scan_dif
 from eirm_core.linking import bank as banks
+from eirm_core.plots.dif import dif_page
 from eirm_core.results import files
 from eirm_jobs.publication.settings import Linking
 from publisher import Conditioning, Programme
@@ -29,6 +30,13 @@ def test_a_fit_of_format_1_keeps_its_tables_and_gains_its_link_and_population():
     scores = fit.scores("wle", WIDE).with_columns(raw=WIDE.select(pl.sum_horizontal("^i[0-9]$")).to_series())
     by_raw_score = scores.group_by("raw").agg(pl.col("theta").mean()).sort("raw")["theta"]
     assert_allclose(conversion_table(fit.items)["theta"], by_raw_score, atol=0.05)
+
+
+def test_a_scan_of_format_1_opens_unchanged():
+    scan = load_dif(FOLDER / "dif")
+    for name in ("table", "groups", "facets", "curves"):
+        assert_frame_equal(getattr(scan, name), pl.read_parquet(FOLDER / "dif" / "tables" / f"{name}.parquet"))
+    assert "sex" in dif_page("", {"then": scan, "now": scan_dif(WIDE, "i?", group="sex")})
 
 
 def test_a_bank_of_format_1_keeps_its_figures_and_takes_another_cycle(tmp_path):

@@ -81,11 +81,12 @@ function drawFacts(rows) {
   const count = (test) => rows.filter(test).length;
   const statuses = data.cycles.length > 1 ? STATUSES.map((status) => [status, count((row) => row.status === status)]) : [];
   const ungrouped = records(state.cycle.groups).filter((group) => group.group === null);
+  const withoutValue = new Map(ungrouped.map((group) => [group.variable, group.n]));
   const facts = [
     ["Flagged", `${whole(count((row) => row.flagged))} of ${whole(count((row) => row.flagged !== null))}`],
     ...statuses.filter(([status, n]) => n || status !== "unverified").map(([status, n]) => [status[0].toUpperCase() + status.slice(1), whole(n)]),
     ["Not estimable", whole(count((row) => row.flagged === null && row.class))],
-    ...ungrouped.map((group) => [`No ${group.variable} given`, whole(group.n)]),
+    ...[...withoutValue].map(([variable, n]) => [`No ${variable} given`, whole(n)]),
   ];
   fill("facts", facts.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 }
@@ -207,7 +208,7 @@ function drawDetail() {
 }
 
 function drawTables({ groups, facets, rules, settings }) {
-  const name = { title: "Group", value: (row) => `${row.variable}: ${row.group ?? "(no value)"}` };
+  const name = { title: "Group", value: (row) => `${row.variable}: ${row.group ?? "(no value)"}${row.domain ? ` (${row.domain})` : ""}` };
   const remark = (row) => (row.reason ? `Not estimable: ${row.reason}` : row.is_reference ? "Reference" : "");
   fill("groups", table(records(groups), [
     name, column("Persons", "n", whole), column("Mean", "mean", number), column("SD", "sd", number),

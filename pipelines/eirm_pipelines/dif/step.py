@@ -17,6 +17,8 @@ from eirm_core.dif.history import history, summary
 from eirm_core.dif.result import Dif
 from eirm_core.dif.scan import Request
 from eirm_core.engine import Engine
+from eirm_core.model.derived import as_modelled
+from eirm_core.model.placement import place
 from eirm_core.plots.dif import dif_page
 from eirm_jobs import dif as jobs
 from eirm_jobs.datasets import found_again, partitioned_for, stored_at
@@ -85,7 +87,10 @@ def _scan(
     suppressed: Mapping[str, Collection[str]],
 ) -> Dif:
     specification, references = settings.specification(cycle.models), _references(settings, earlier, dataset)
-    request = Request(specification, settings.rules, settings.anchors, settings.explain, settings.likelihood_ratio)
+    options = (settings.rules, settings.anchors, settings.explain, settings.likelihood_ratio)
+    request = Request(
+        specification, *options, place(as_modelled(dataset, cycle.published_model), cycle.published_model).domain_column
+    )
     scan = scan_dataset(dataset, references, request, engine)
     for variable, labels in suppressed.items():
         scan = scan.withholding(variable, labels)

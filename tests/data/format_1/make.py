@@ -1,11 +1,11 @@
-"""Wrote the fit and the bank beside this file, from simulated responses. Run it with eirm 0.1.0 (commit 5a94756)."""
+"""Wrote the fit, the scan and the bank beside this file, from simulated responses. Run it with eirm 0.1.0 (commit 5a94756)."""
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from eirm_core import Layout, Tables, fit
+from eirm_core import Layout, Tables, fit, scan_dif
 from eirm_core.engine import Threads
 from eirm_core.model.specification import Specification
 from eirm_jobs.datasets import stored_dataset
@@ -22,6 +22,7 @@ items = true_items(random, 8)
 wide = answered(random, students(random, 800), items)
 wide.drop("ses", "w", "truth").write_parquet(HERE / "responses.parquet")
 fit(wide, items["item"], link="probit", formula="~ 0 + item + (1 | id) + (1 | school)").save(HERE / "fit")
+scan_dif(wide, items["item"], group="sex").save(HERE / "dif")
 
 banking.stored_at = lambda dataset: "datasets/first"  # in place of this machine's path
 with tempfile.TemporaryDirectory() as work:

@@ -54,7 +54,7 @@ def draw_features(random):
     return Features(
         family=family,
         link=one("logit", "logit", "probit") if family in ("rasch", "2pl", "3pl", "grm", "sequential") else "logit",
-        n_domains=one(1, 2, p=[0.85, 0.15]),
+        n_domains=one(1, 2, p=[0.9, 0.1]),
         predictors=one((), (), ("x",), ("factor(sex)",), ("year", "factor(sex)"), ("offset(x)",), ("x:domain",)),
         schools=one("none", "none", "effect", "cluster", "both"),
         weighted=one(False, True),

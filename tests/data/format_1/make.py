@@ -1,4 +1,4 @@
-"""Wrote the fit, the scan and the bank beside this file, from simulated responses. Run it with eirm 0.1.0 (commit 5a94756)."""
+"""Wrote the folders beside this file, from simulated responses. Run it with eirm 0.1.0 (commit 5a94756)."""
 
 import tempfile
 from pathlib import Path

@@ -12,7 +12,6 @@ from eirm_core.data.columns import as_text
 from eirm_core.data.dataset import Dataset, MissingRules
 from eirm_core.data.layout import Layout
 from eirm_core.dif.drift import stacked
-from eirm_core.dif.groups import Groups
 from eirm_core.dif.result import Dif
 from eirm_core.dif.rules import DifRules
 from eirm_core.dif.scan import Request, scan
@@ -90,8 +89,11 @@ def scan_drift(
 def scan_dataset(dataset: Dataset, references: Mapping[str, str | None], request: Request, engine: Engine) -> Dif:
     """references: the variables to scan, each with its reference or None."""
     require_columns(set(references), frozenset(dataset.person_columns), "The DIF scan")
-    variables = [Groups.of(dataset, variable, reference) for variable, reference in references.items()]
-    return Dif.joined([scan(dataset, groups, request, engine) for groups in variables])
+    variables = [request.groups(dataset, variable, reference) for variable, reference in references.items()]
+    found = Dif.joined([scan(dataset, groups, request, engine) for groups in variables])
+    for variable, withheld in request.withheld.items():
+        found = found.withholding(variable, withheld.labels)
+    return found
 
 
 def scan_cycles(datasets: Mapping[str, Dataset], reference: str, request: Request, engine: Engine) -> Dif:

@@ -19,20 +19,26 @@ MAX_GROUPS = 500
 
 @dataclass(frozen=True)
 class Groups:
-    """`labels` start with the reference; `sizes` are their numbers of persons."""
+    """`labels` start with the reference; `sizes` are their numbers of persons.
+
+    joined : the group that takes in the persons without a value; otherwise they are left out
+    """
 
     variable: str
     labels: tuple[str, ...]
     sizes: tuple[int, ...]
     n_without_value: int
+    joined: str | None = None
 
     @classmethod
-    def of(cls, dataset: Dataset, variable: str, reference: str | None) -> "Groups":
+    def of(cls, dataset: Dataset, variable: str, reference: str | None, joined: str | None = None) -> "Groups":
         """Unless it is named, the reference is the largest group."""
         values = dataset.persons([variable]).to_series().alias("value")
         present = values.drop_nulls().drop_nans() if values.dtype.is_float() else values.drop_nulls()
         counts = present.value_counts().sort("value")
         sizes = dict(zip(as_text(counts["value"]), counts["count"], strict=True))
+        if joined is not None:
+            sizes[joined] += len(values) - len(present)
         if not 2 <= len(sizes) <= MAX_GROUPS:
             raise DesignError(
                 f"DIF compares 2 to {MAX_GROUPS} groups, and '{variable}' has {len(sizes):,}. "
@@ -44,7 +50,7 @@ class Groups:
         if reference not in sizes:
             raise DesignError(f"The reference '{reference}' is not a value of '{variable}': {listed(list(sizes), 30)}.")
         labels = (reference, *(label for label in sizes if label != reference))
-        return cls(variable, labels, tuple(sizes[label] for label in labels), len(values) - len(present))
+        return cls(variable, labels, tuple(sizes[label] for label in labels), len(values) - sum(sizes.values()), joined)
 
     def only(self, numbers: Sequence[int] | np.ndarray) -> "Groups":
         labels, sizes = tuple(self.labels[k] for k in numbers), tuple(self.sizes[k] for k in numbers)
@@ -53,6 +59,7 @@ class Groups:
     def index(self, partition: Partition) -> np.ndarray:
         """(n_persons,) the place of each person's label, or -1."""
         values = as_text(partition.persons([self.variable]).to_series())
+        values = values if self.joined is None else values.fill_null(self.joined)
         return values.cast(pl.Enum(self.labels), strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
 
 

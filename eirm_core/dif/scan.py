@@ -1,6 +1,7 @@
 """One grouping variable, scanned by both methods and set out in tables."""
 
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,7 @@ from eirm_core.dif.sample import Sample, max_scores
 from eirm_core.engine import Engine, serial_blas
 from eirm_core.errors import DesignError, listed
 from eirm_core.model.specification import Specification
+from eirm_core.results.disclosure import Withheld
 
 LEADING = ("variable", "item", "group", "reference", "flagged", "class", "flagged_by", "reason", "n", "n_reference")
 GROUP_FIGURES = ("mean", "sd", "test_effect", "test_effect_se", "test_effect_unsigned")
@@ -30,7 +32,8 @@ ITEM_FIT = ("rmsd", "md", "infit", "outfit", "misfit")
 class Request:
     """What to do for each variable; `scan_dif` describes the settings.
 
-    domain : the item table's column whose values are scanned apart
+    domain   : the item table's column whose values are scanned apart
+    withheld : by variable, what the cycle's publication keeps back
     """
 
     spec: Specification
@@ -39,6 +42,10 @@ class Request:
     explain: str | None = None
     likelihood_ratio: bool = False
     domain: str | None = None
+    withheld: Mapping[str, Withheld] = field(default_factory=dict)
+
+    def groups(self, dataset: Dataset, variable: str, reference: str | None) -> Groups:
+        return Groups.of(dataset, variable, reference, self.withheld.get(variable, Withheld()).joined)
 
 
 def scan(dataset: Dataset, groups: Groups, request: Request, engine: Engine) -> Dif:
@@ -223,6 +230,8 @@ class _Scan:
         notes = []
         if self.groups.n_without_value:
             notes.append(f"{self.groups.n_without_value:,} persons have no value, and are left out of the comparison.")
+        if self.groups.joined is not None:
+            notes.append(f"A few persons have no value, and count with '{self.groups.joined}' so that none stands out.")
         if failed := self.model.failed:
             notes.append(f"The model did not converge for {listed(failed)}. Check the scoring, or use a simpler model.")
         for method, purified in (("model", self.modelled), ("matching score", self.observed)):

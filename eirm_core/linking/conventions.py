@@ -40,7 +40,7 @@ def import_parameters(source: Any, convention: Convention = "eirm") -> pl.DataFr
     return standardised(pl.DataFrame(items, infer_schema_length=None))
 
 
-def export_parameters(table: pl.DataFrame, convention: Convention = "eirm") -> pl.DataFrame:
+def export_parameters(table: Any, convention: Convention = "eirm") -> pl.DataFrame:
     """table: `Fit.items`, or a bank's items. The other programs' curves are logistic, so probits are converted."""
     table = calibrated(table)
     if _known(convention) == "eirm":

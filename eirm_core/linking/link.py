@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import polars as pl
@@ -47,8 +47,8 @@ class Link:
 
 
 def link(
-    old: pl.DataFrame,
-    new: pl.DataFrame,
+    old: Any,
+    new: Any,
     method: Method = "stocking-lord",
     *,
     units: Mapping[str, str] | None = None,

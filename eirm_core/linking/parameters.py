@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 from scipy.special import logit
 
+from eirm_core.data.tables import read_table
 from eirm_core.errors import DesignError
 from eirm_core.formula.parse import parse
 from eirm_core.model import register as sides
@@ -63,8 +64,9 @@ def domains_of(fit: "Fit") -> list[str]:
     return dimensions.str.replace(LEVEL_IN_NAME, "$1").to_list() if len(dimensions) > 1 else [OVERALL]
 
 
-def calibrated(table: pl.DataFrame) -> pl.DataFrame:
-    """The rows of a fit's item table that have parameters, standardised."""
+def calibrated(source: Any) -> pl.DataFrame:
+    """The rows of a fit's item table that have parameters, standardised. It may be a frame or a file."""
+    table = read_table(source, text=("item", "domain"))
     if "item" not in table or not table.select(pl.col(DIFFICULTIES)).width:
         raise DesignError("The parameters need the columns `item` and `b`, with each item on one dimension.")
     refuse_other_parameters(table)

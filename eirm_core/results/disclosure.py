@@ -1,4 +1,8 @@
-"""A named school's effect is that school's result, and a tiny school's is a student's."""
+"""What a fit must keep back. A named school's effect is that school's result, and a small group's term is its mean."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -6,6 +10,46 @@ import polars as pl
 from eirm_core.data.limits import FEWEST_DESCRIBED
 from eirm_core.model.grouping import Units
 from eirm_core.results.fit import Fit
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """How a publication protects the small groups of one column.
+
+    labels : the groups whose figures are suppressed
+    joined : the group that takes in the few persons without a value, whom subtraction would find otherwise
+    """
+
+    labels: frozenset[str] = frozenset()
+    joined: str | None = None
+
+
+def without_suppressed_terms(fit: Fit, withheld_of: Callable[[str], Withheld]) -> Fit:
+    """The fit as a report may show it. It no longer matches its covariance, so it is good for nothing else."""
+    terms, group, hidden = fit.parameters["term"].to_list(), fit.specification.group, set[str]()
+    for column in sorted({*fit.frozen.person_variables, *filter(None, [group])}):
+        level = re.compile(rf"(?:^|[:(`]){re.escape(column)}[`)]*\[(.*?)\](?=:|$)")
+        label_of = {term: found[1] for term in terms if (found := level.search(term))}
+        if not label_of and column != group:
+            continue
+        labels = withheld_of(column).labels
+        # A suppressed group without a term is the reference, and each other term is a distance from its mean.
+        has_origin = labels <= set(label_of.values())
+        hidden |= {term for term, label in label_of.items() if label in labels or not has_origin}
+        if column == group:
+            endings = tuple(f"[{label}]" for label in labels)
+            hidden |= {term for term in fit.variances["term"] if term.endswith(endings)}
+            is_placed = ~pl.col("group").is_in(list(labels)) & has_origin
+            fit = replace(fit, abilities=fit.abilities.filter(is_placed)) if fit.abilities.height else fit
+    if not hidden:
+        return fit
+    is_shown, note = ~pl.col("term").is_in(list(hidden)), "Terms that would give away a suppressed group are left out."
+    return replace(
+        fit,
+        parameters=fit.parameters.filter(is_shown),
+        variances=fit.variances.filter(is_shown),
+        notes=[*fit.notes, note],
+    )
 
 
 def public_effects(fit: Fit, named: bool) -> pl.DataFrame:

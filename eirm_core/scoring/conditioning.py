@@ -96,7 +96,9 @@ def condition(
         groups = tabulated.within(seen, missing, engine)
         found = components(seen, groups, settings.direct, settings.background, settings.variance, missing, engine)
         spec = Specification(
-            formula=domain_formula(given, found.regressors, settings.school_effects if school else "none"),
+            formula=domain_formula(
+                given, found.regressors, settings.school_effects if _has_school_variance(seen) else "none"
+            ),
             weight=WEIGHT if weight else None,
             group=STRATUM if groups.n_strata > 1 else None,
             crossed=(SCHOOL,),
@@ -117,6 +119,11 @@ def _selections(dataset: Dataset, column: str | None) -> list[Selection | None]:
     if len(units) > MOST_POPULATIONS:
         raise DesignError(f"'{column}' has {len(units):,} populations, and the limit is {MOST_POPULATIONS}. Join some.")
     return [Selection(column, label) for label in units.labels]
+
+
+def _has_school_variance(seen: Dataset) -> bool:
+    """In a population of one school, or of one student from each, the schools' variance cannot be told apart."""
+    return SCHOOL in seen.person_columns and 1 < seen.persons([SCHOOL]).n_unique() < seen.n_persons
 
 
 def _items_given(dataset: Dataset, missing: MissingRules, engine: Engine) -> list[int]:

@@ -1,5 +1,7 @@
 """Tables from raw scores to abilities, for a fixed set of items."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 
@@ -9,9 +11,7 @@ from eirm_core.scoring.curves import Normal, Terms
 from eirm_core.scoring.estimators import ScoreMethod, estimator
 
 
-def conversion_table(
-    items: pl.DataFrame, method: ScoreMethod = "wle", prior: tuple[float, float] | None = None
-) -> pl.DataFrame:
+def conversion_table(items: Any, method: ScoreMethod = "wle", prior: tuple[float, float] | None = None) -> pl.DataFrame:
     """raw_score, theta and se for a person who took all these items, from the likelihood of the raw score alone.
 
     With equal slopes and the logit link the raw score tells all, and these are the persons' own scores.

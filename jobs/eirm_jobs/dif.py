@@ -1,6 +1,6 @@
 """The DIF steps of a cycle: the groups, drift from earlier cycles, and item and person fit."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from eirm_core.data.tables import write_csv
 from eirm_core.dif.api import scan_cycles
 from eirm_core.dif.drift import DRIFT
 from eirm_core.dif.freeing import free_misfit
-from eirm_core.dif.groups import Groups, regrouped
+from eirm_core.dif.groups import regrouped
 from eirm_core.dif.result import Dif
 from eirm_core.dif.scan import Request
 from eirm_core.engine import Engine
@@ -24,6 +24,7 @@ from eirm_core.estimation.calibrate import calibrate
 from eirm_core.model.grouping import cluster_to_keep_whole
 from eirm_core.model.item_columns import POPULATION
 from eirm_core.model.specification import Specification
+from eirm_core.results.disclosure import Withheld
 from eirm_jobs.diagnostics import Diagnostics
 from eirm_jobs.publish import folder_name
 
@@ -76,14 +77,13 @@ def write_freed(
     references: Mapping[str, str | None],
     request: Request,
     engine: Engine,
-    suppressed: Mapping[str, Collection[str]] | None = None,
 ) -> None:
     """Calibrations of the groups that are large enough, in which the pairs that misfit have their own parameters.
 
-    suppressed : for each variable, the groups whose ability must not be given. A fit that has one leaves only its items
+    A fit that has a suppressed group leaves only its items.
     """
     for variable, reference in references.items():
-        groups, own = Groups.of(dataset, variable, reference), folder / "freed" / folder_name(variable)
+        groups, own = request.groups(dataset, variable, reference), folder / "freed" / folder_name(variable)
         large = [k for k, size in enumerate(groups.sizes) if size >= request.rules.min_cases]
         if len(large) < 2:
             continue
@@ -93,7 +93,7 @@ def write_freed(
             spec = replace(spec, formula=f"~ 0 + item + (0 + factor(`{request.domain}`) | `{dataset.id}`)")
         fit = calibrate(regrouped(dataset, groups), spec, engine=engine)
         freed = free_misfit(fit, rules=request.rules, engine=engine)
-        if set(groups.labels).isdisjoint((suppressed or {}).get(variable, ())):
+        if set(groups.labels).isdisjoint(request.withheld.get(variable, Withheld()).labels):
             freed.fit.save(own)
         else:
             write_csv(freed.fit.items.drop(POPULATION), own / "items.csv")

@@ -1,6 +1,6 @@
 """The files that people read first: the report, and the table that compares a cycle's models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from eirm_core.analysis.comparison import compare
 from eirm_core.checks.check import Findings
 from eirm_core.data.tables import write_csv
 from eirm_core.plots.report import report
+from eirm_core.results.disclosure import Withheld, without_suppressed_terms
 from eirm_core.results.fit import Fit
 
 REPORT = "report.html"
@@ -17,13 +18,20 @@ COMPARISON = "comparison.csv"
 CHECKS = "checks"
 
 
-def write_report(folder: Path, title: str, fits: Mapping[str, Fit], findings: Sequence[Findings]) -> None:
+def write_report(
+    folder: Path,
+    title: str,
+    fits: Mapping[str, Fit],
+    findings: Sequence[Findings],
+    withheld_of: Callable[[str], Withheld] | None = None,
+) -> None:
     for number, found in enumerate(findings, 1):
         found.save(folder / (CHECKS if number == 1 else f"{CHECKS}-{number}"))
     table = comparison(fits) if len(fits) > 1 else None
     if table is not None:
         write_csv(table, folder / COMPARISON)
-    (folder / REPORT).write_text(report(title, fits, findings, table), "utf-8")
+    shown = {name: without_suppressed_terms(fit, withheld_of) if withheld_of else fit for name, fit in fits.items()}
+    (folder / REPORT).write_text(report(title, shown, findings, table), "utf-8")
 
 
 def comparison(fits: Mapping[str, Fit]) -> pl.DataFrame:

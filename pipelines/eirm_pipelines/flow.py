@@ -20,6 +20,7 @@ from eirm_jobs.calibrate import Calibration
 from eirm_jobs.datasets import partitioned_for, stored_dataset
 from eirm_jobs.diagnostics import ITEM_FIT
 from eirm_jobs.engines import choose_engine, open_engine
+from eirm_jobs.publication.context import Context
 from eirm_jobs.publication.results import Published
 from eirm_jobs.publish import draft_for, folder_name, publish_run, upload_run
 from eirm_jobs.report import CHECKS, COMPARISON, REPORT, write_report
@@ -49,7 +50,6 @@ def run_cycle(configuration: str) -> str:
         terminal.announce_compiling()
         with draft_for(State.of(cycle).folder) as draft:
             fits, findings, monitored, published = _calibrate_all(cycle, run, draft, steps)
-            report(cycle, draft, fits, findings)
             results = publish_run(draft, cycle.results)
         terminal.summarise(fits, findings, results / CHECKS)
         if steps.reused:
@@ -83,13 +83,13 @@ def _calibrate_all(
         cycle = with_design(cycle, {name: dataset for name, (dataset, _) in datasets.items()})
         context, monitored = publishing.prepare(cycle, datasets, read, engine, steps), None
         if cycle.dif:
-            known = [name for name in cycle.dif.groups if context and name in context.dataset.person_columns]
-            suppressed = {name: context.suppressed(name) for name in known if context}
-            monitored = dif.monitor(cycle, *datasets[cycle.published_model.name], read, engine, run, draft, suppressed)
+            withheld = {name: context.withheld(name) for name in cycle.dif.groups if context}
+            monitored = dif.monitor(cycle, *datasets[cycle.published_model.name], read, engine, run, draft, withheld)
         fits = {
             model.name: calibrate(cycle, model, *datasets[model.name], engine, draft, steps) for model in cycle.models
         }
         published = publishing.publish(context, fits[cycle.published_model.name], draft) if context else None
+    report(cycle, draft, fits, findings, context)
     return fits, findings, monitored, published
 
 
@@ -135,10 +135,12 @@ def _folder_of(model: Model, results: Path) -> Path:
 
 
 @step()
-def report(cycle: Cycle, draft: Path, fits: Mapping[str, Fit], findings: Sequence[Findings]) -> None:
+def report(
+    cycle: Cycle, draft: Path, fits: Mapping[str, Fit], findings: Sequence[Findings], context: Context | None
+) -> None:
     with terminal.activity("Writing the report"):
         (draft / SETTINGS).write_text(json.dumps(cycle.record(), indent=1, ensure_ascii=False), "utf-8")
-        write_report(draft, cycle.title, fits, findings)
+        write_report(draft, cycle.title, fits, findings, context.withheld if context else None)
 
 
 @step()

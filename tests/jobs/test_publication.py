@@ -144,6 +144,20 @@ def test_domains_and_populations_are_linked_and_tabulated_apart(tmp_path):
     ) == (0, 1)
 
 
+def test_populations_too_small_for_a_school_variance_are_suppressed_and_the_rest_published(cycles, tmp_path):
+    (wide, items), row = cycles[0], pl.int_range(pl.len())
+    scattered = pl.when(row % 400 == 399).then(pl.lit("five schools"))
+    land = scattered.when(pl.col("school") == wide["school"][0]).then(pl.lit("one school"))
+    wide = wide.with_columns(land=land.when(row < 1500).then(pl.lit("north")).otherwise(pl.lit("south")))
+    programme = Programme(tmp_path)
+    assert not programme.run(0, (wide, items), plausible_values=Conditioning(n=2, population="land")).failed
+    means = programme.table("tables/means").filter(by="land", statistic="mean")
+    assert set(means.filter("suppressed")["group"]) >= {"five schools", "one school"}
+    north, truth = wide.filter(land="north"), wide["truth"]
+    gap = np.average(north["truth"], weights=north["w"]) - np.average(truth, weights=wide["w"])
+    assert_allclose(means.filter(group="north")["estimate"], 500 + 100 * gap / truth.std(), atol=3)
+
+
 def test_eirm_score_writes_what_the_bank_gives_and_names_a_bad_answer(cycles, base, tmp_path):
     wide, bank = cycles[0][0].with_columns(pl.col("id").replace("pupil-0", "=1+1")), base[1]
     wide.write_csv(tmp_path / "in.csv")

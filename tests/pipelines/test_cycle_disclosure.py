@@ -23,7 +23,8 @@ items: items.csv
 models:
   - {name: scale, formula: ~ 0 + item + (0 + strand | id)}
   - {name: schools, formula: ~ 0 + item + (1 | id) + (1 | school), weight: w}
-dif: {groups: [region, sex], free_misfit: true}
+  - {name: languages, group: language, formula: ~ 0 + item + region + (1 | id)}
+dif: {groups: [region, sex, language], free_misfit: true}
 publication:
   tables: {by: [sex, region, "region:sex"]}
 """
@@ -38,13 +39,18 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wide():
-    """Girls are far stronger in one strand. The last student has a school to herself, and three are a region."""
+    """Girls are far stronger in one strand. The last student has a school to herself, and three are a region.
+
+    Four have no sex on record, and five speak a rare language, by which nothing is tabulated.
+    """
     random = np.random.default_rng(1)
     region = np.select([ROW < 3, ROW < 303, ROW < 1000], ["tiny", "small", "north"], "south")
     school = pl.Series([f"SCHOOL{number}" for number in np.append(ROW[:-1] // 40, 99)])
     persons, items = students(random, 2000).with_columns(region=region, school=school), true_items(random, 20, True)
     theta = persons["truth"].to_numpy()[:, None] + random.normal(0, 0.5, (2000, 2))
     theta[:, 1] += persons["sex"].to_numpy() == "girl"
+    language = np.select([ROW % 400 == 7, ROW % 3 == 0], ["rare", "second"], "first")
+    persons = persons.with_columns(pl.when(pl.lit(ROW % 500 != 9)).then("sex"), language=language)
     return answered(random, persons, items, theta[:, 10 * [0, 1]])
 
 
@@ -81,6 +87,23 @@ def test_the_dif_files_hold_no_size_or_ability_of_a_suppressed_group(run):
     assert pl.read_parquet(run / "dif" / "tables" / "curves.parquet").filter(is_hidden).is_empty()
     assert not (run / "dif" / "freed" / "region" / "parameters.csv").exists()
     assert (run / "dif" / "freed" / "sex" / "parameters.csv").exists()
+
+
+def test_no_handful_of_students_is_left_over_when_the_dif_groups_are_taken_from_the_total(run):
+    groups = pl.read_csv(run / "dif" / "groups.csv").filter(domain="x")
+    assert (
+        groups.filter(variable="sex")["n"].sum() == groups.filter(variable="sex").drop_nulls("group")["n"].sum() == 2000
+    )
+    curves = pl.read_parquet(run / "dif" / "tables" / "curves.parquet")
+    assert set(curves.filter(variable="sex")["group"]) == {"boy", "girl"}
+    assert set(curves.filter(variable="language")["group"]) == {"first"}
+    assert groups.filter(variable="language").drop_nulls("n")["group"].to_list() == ["first"]
+
+
+def test_the_report_shows_no_term_of_a_suppressed_group(run):
+    page = (run / "report.html").read_text()
+    assert "region[south]" in page
+    assert not [label for label in ("[tiny]", "[small]", "rare", "[second]") if label in page]
 
 
 def test_only_the_confidential_files_name_a_school(run, home, wide, tmp_path):

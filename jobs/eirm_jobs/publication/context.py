@@ -1,6 +1,9 @@
 """What every step of a publication works from."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
 
 from eirm_core.data import storage
 from eirm_core.data.dataset import Dataset, MissingRules
@@ -13,6 +16,7 @@ from eirm_core.model.specification import Specification
 from eirm_core.reporting.replication import Replicates
 from eirm_core.reporting.roll import Roll
 from eirm_core.reporting.sample import Sample
+from eirm_core.results.disclosure import Withheld
 from eirm_core.scoring.curves import Normal
 from eirm_jobs.publication.settings import Publication
 from eirm_jobs.reuse import Steps
@@ -54,15 +58,26 @@ class Context:
         dataset = self.dataset
         return Sample(dataset.partitions, dataset.person_columns, self.weight, self.school)
 
-    def suppressed(self, column: str) -> set[str]:
-        """The values of a column whose figures must not be given anywhere, whether or not it is tabulated."""
-        tables = replace(self.settings.all_tables, labels={}, reference={})
-        roll = Roll(
-            self.sample(), tables if column in tables.by else replace(tables, by=(column,), complementary=False)
-        )
-        breakdowns = zip(roll.breakdowns, roll.rows(roll.weight > 0), strict=True)
-        breakdown, rows = next(pair for pair in breakdowns if pair[0].columns == [column])
-        return {label for label, reason in zip(breakdown.labels, rows.hidden, strict=True) if reason}
+    def withheld(self, column: str) -> Withheld:
+        """What must not be given anywhere about a column's groups, whether or not it is tabulated."""
+        if column not in self.dataset.person_columns:
+            return Withheld()
+        return self._of_tables.get(column) or self._withheld((column,))[column]
+
+    @cached_property
+    def _of_tables(self) -> dict[str, Withheld]:
+        return self._withheld(self.settings.all_tables.by)
+
+    def _withheld(self, by: tuple[str, ...]) -> dict[str, Withheld]:
+        roll = Roll(self.sample(), replace(self.settings.all_tables, by=by, labels={}, reference={}))
+        counted, found = roll.weight > 0, {}
+        for breakdown, rows in zip(roll.breakdowns, roll.rows(counted), strict=True):
+            if len(breakdown.columns) == 1:
+                labels = np.array(breakdown.labels, object)
+                takes_all = rows.joined.any() and rows.students.sum() == counted.sum()
+                joined = labels[rows.joined][0] if takes_all else None
+                found[breakdown.columns[0]] = Withheld(frozenset(labels[rows.hidden != ""]), joined)
+        return found
 
     def check(self) -> None:
         """Whatever can be refused before the first fit."""

@@ -82,7 +82,7 @@ def write_results(
 def _without_suppressed(context: Context, regressions: pl.DataFrame) -> pl.DataFrame:
     if not (column := context.settings.plausible_values.population):
         return regressions
-    is_shown = ~pl.col("population").is_in(list(context.suppressed(column)))
+    is_shown = ~pl.col("population").is_in(list(context.withheld(column).labels))
     return regressions.with_columns(pl.when(is_shown).then(pl.col("students", "^.*_variance$")))
 
 

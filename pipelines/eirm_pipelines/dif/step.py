@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from eirm_core.engine import Engine
 from eirm_core.model.derived import as_modelled
 from eirm_core.model.placement import place
 from eirm_core.plots.dif import dif_page
+from eirm_core.results.disclosure import Withheld
 from eirm_jobs import dif as jobs
 from eirm_jobs.datasets import found_again, partitioned_for, stored_at
 from eirm_jobs.diagnostics import ITEM_FIT, PERSON_FIT, Q3, Diagnostics
@@ -55,9 +56,8 @@ def monitor(
     engine: Engine,
     run: Run,
     draft: Path,
-    suppressed: Mapping[str, Collection[str]],
+    withheld: Mapping[str, Withheld],
 ) -> Monitored:
-    """suppressed: for each variable, the groups whose figures the cycle does not publish."""
     settings = cycle.dif
     assert settings
     known = records.read_records(run.client, run.experiment)
@@ -65,7 +65,7 @@ def monitor(
     earlier = {name: known[name] for name in order[: order.index(cycle.cycle)]}
     dataset = partitioned_for(settings.specification(cycle.models), dataset, layout, read)
     with terminal.activity("Scanning for DIF"):
-        scan = _scan(cycle, settings, dataset, earlier, engine, draft / FOLDER, suppressed)
+        scan = _scan(cycle, settings, dataset, earlier, engine, draft / FOLDER, withheld)
     scans = {name: scan if name == cycle.cycle else known[name].scan for name in order}
     figures = summary(scans, cycle.cycle)
     fired = alerts.fired(settings.alerts, figures)
@@ -84,23 +84,20 @@ def _scan(
     earlier: dict[str, Record],
     engine: Engine,
     folder: Path,
-    suppressed: Mapping[str, Collection[str]],
+    withheld: Mapping[str, Withheld],
 ) -> Dif:
     specification, references = settings.specification(cycle.models), _references(settings, earlier, dataset)
     options = (settings.rules, settings.anchors, settings.explain, settings.likelihood_ratio)
-    request = Request(
-        specification, *options, place(as_modelled(dataset, cycle.published_model), cycle.published_model).domain_column
-    )
+    domain = place(as_modelled(dataset, cycle.published_model), cycle.published_model).domain_column
+    request = Request(specification, *options, domain, withheld)
     scan = scan_dataset(dataset, references, request, engine)
-    for variable, labels in suppressed.items():
-        scan = scan.withholding(variable, labels)
     if settings.drift:
         folders = {name: found_again(record.dataset, cycle.dataset_store) for name, record in earlier.items()}
         drifts, notes = jobs.drift_since(folders, cycle.cycle, dataset, request, engine)
         scan = Dif.joined([replace(scan, notes=[*scan.notes, *notes]), *drifts])
     scan.save(folder)
     if settings.free_misfit:
-        jobs.write_freed(folder, dataset, references, request, engine, suppressed)
+        jobs.write_freed(folder, dataset, references, request, engine)
     return scan
 
 

@@ -1,6 +1,7 @@
 """A table of item parameters means the same curves to everything that reads it."""
 
 import numpy as np
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
@@ -100,3 +101,12 @@ def test_another_programs_columns_are_refused_wherever_a_table_is_read():
     ):
         with pytest.raises(InputError, match="has g, which is not among"):
             attempt()
+
+
+def test_a_table_may_be_a_pandas_frame_or_a_file(tmp_path):
+    """Two Rasch items at -1 and 1: by symmetry one right answer means an ability of 0."""
+    table = pl.DataFrame({"item": ["01", "02"], "b": [-1.0, 1.0]})
+    table.write_csv(tmp_path / "items.csv")
+    for source in (table.to_pandas(), tmp_path / "items.csv"):
+        assert_allclose(conversion_table(source)["theta"][1], 0, atol=1e-6)
+        assert export_parameters(source)["item"].to_list() == ["01", "02"]

@@ -22,9 +22,9 @@ from eirm_core.model.item_columns import (
     POPULATION,
     SLOPES,
     VALUES,
+    checked,
     in_link,
     links_of,
-    refuse_other_parameters,
 )
 from eirm_core.model.item_models import ItemModels
 from eirm_core.model.placement import variables_of
@@ -67,13 +67,15 @@ def domains_of(fit: "Fit") -> list[str]:
 def calibrated(source: Any) -> pl.DataFrame:
     """The rows of a fit's item table that have parameters, standardised. It may be a frame or a file."""
     table = read_table(source, text=("item", "domain"))
-    if "item" not in table or not table.select(pl.col(DIFFICULTIES)).width:
+    if not table.select(pl.col(f"^(?i){DIFFICULTIES}")).width:
         raise DesignError("The parameters need the columns `item` and `b`, with each item on one dimension.")
-    refuse_other_parameters(table)
-    table = table.filter(pl.any_horizontal(pl.col(DIFFICULTIES).is_not_null()))
+    table = checked(table).filter(pl.any_horizontal(pl.col(DIFFICULTIES).is_not_null()))
     if len(twice := table.filter(pl.col("item").is_duplicated())["item"]):
         raise DesignError(f"Item '{twice[0]}' has several rows of parameters. Keep one row for each item.")
-    return standardised(table)
+    table = standardised(table)
+    if len(bare := table.filter(pl.all_horizontal(pl.col(r"^a\d*$").is_null()))["item"]):
+        raise DesignError(f"Item '{bare[0]}' has no slope. Give it one, or remove the column `a` if all slopes are 1.")
+    return table
 
 
 def standardised(table: pl.DataFrame) -> pl.DataFrame:

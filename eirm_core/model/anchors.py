@@ -9,7 +9,7 @@ from scipy import sparse
 
 from eirm_core.errors import DesignError, listed
 from eirm_core.model.design import Design
-from eirm_core.model.item_columns import LOGITS_PER_UNIT, VALUES, links_of, refuse_other_parameters
+from eirm_core.model.item_columns import LOGITS_PER_UNIT, VALUES, checked, links_of
 from eirm_core.model.item_models import POLYTOMOUS
 from eirm_core.model.linear_algebra import least_squares
 from eirm_core.model.register import Register
@@ -41,10 +41,9 @@ class Anchors:
     @classmethod
     def of(cls, table: pl.DataFrame, items: pl.Series, link: LinkName = "logit") -> "Anchors":
         """Rows for items that this test lacks are passed over, so that a whole bank can serve."""
-        table = table.rename(lambda name: name.strip().lower())
-        refuse_other_parameters(table)
+        table = checked(table)
         values = table.select(pl.col(VALUES)).columns
-        if "item" not in table or not values:
+        if not values:
             raise DesignError("The anchor table needs the column 'item', and some of a, b, c and b1, b2 and so on.")
         stated = table.select("item", "model").cast(pl.String).drop_nulls().rows() if "model" in table else []
         table = table.select(pl.col("item").cast(pl.String), *values, links_of(table, link))
@@ -55,7 +54,7 @@ class Anchors:
         for row in table.iter_rows(named=True):
             if item := spelling.get((row.pop("item") or "").lower()):
                 factor = LOGITS_PER_UNIT[row.pop("link")] / LOGITS_PER_UNIT[link]
-                given = {name: _number(item, name, value) for name, value in row.items() if value is not None}
+                given = {name: value for name, value in row.items() if value is not None}
                 rows[item] = {name: value * factor if name[0] == "a" else value for name, value in given.items()}
                 converted |= {item} if given and factor != 1 else set()
         if not any(rows.values()):
@@ -173,11 +172,3 @@ def _settled(
             "them share with other items. Use a model in which each item has its own, or mend the anchors."
         )
     return shared, np.where(shared, value, none)
-
-
-def _number(item: str, name: str, value: object) -> float:
-    if isinstance(value, str) or not np.isfinite(number := float(value)) or (name == "c" and not 0 <= number < 1):  # type: ignore[arg-type]
-        raise DesignError(
-            f"The anchor table gives '{value}' as {name} of item '{item}'. Give a number, for c from 0 to below 1."
-        )
-    return number

@@ -4,7 +4,8 @@ import re
 
 import polars as pl
 
-from eirm_core.errors import DataError, listed
+from eirm_core.data.columns import as_number
+from eirm_core.errors import DataError, DesignError, listed
 from eirm_core.model.specification import LinkName
 
 DIFFICULTIES, SLOPES, VALUES = r"^b\d*$", r"^(se_)?a\d*$", r"^([ab]\d*|c)$"
@@ -30,7 +31,27 @@ def in_link(table: pl.DataFrame, link: LinkName) -> pl.DataFrame:
     return converted.with_columns(link=pl.lit(link))
 
 
-def refuse_other_parameters(table: pl.DataFrame) -> None:
+def checked(table: pl.DataFrame) -> pl.DataFrame:
+    """A user's table with its names in lower case and its parameters as numbers."""
+    table = table.rename(lambda name: name.strip().lower())
+    _refuse_other_parameters(table)
+    if "item" not in table:
+        raise DesignError("The parameter table does not name its items. Add a column 'item'.")
+    return table.with_columns(_numbers(column, table["item"]) for column in table.select(pl.col(VALUES)))
+
+
+def _numbers(column: pl.Series, items: pl.Series) -> pl.Series:
+    numbers = as_number(column).cast(pl.Float64)
+    is_right = numbers.is_between(0, 1, "left") if column.name == "c" else numbers.is_finite()
+    if len(wrong := (column.is_not_null() & ~is_right.fill_null(False)).arg_true()):
+        raise DesignError(
+            f"The parameter table gives '{column[wrong[0]]}' as {column.name} of item '{items[wrong[0]]}'. "
+            "Give a number, for c from 0 to below 1."
+        )
+    return numbers
+
+
+def _refuse_other_parameters(table: pl.DataFrame) -> None:
     """Passing over another program's guessing or steps would give other curves than the table means."""
     foreign = [c.name for c in table if _OF_OTHER_PROGRAMS.fullmatch(c.name.lower()) and c.count()]
     if foreign:

@@ -232,7 +232,7 @@ def _sums(
     columns, stratum = contrasts(part.original(contrasts.needs))
     columns = np.hstack([stratum[:, None] == np.arange(contrasts.groups.n_strata), columns])
     weight = part.persons([WEIGHT]).to_series().to_numpy()
-    among = np.vstack([weight > 0, part.responded(rules, domain).T]).astype(float)
+    among = np.vstack([weight > 0, part.n_responses(rules, domain).T > 0]).astype(float)
     return np.array([(columns.T * (weight * counted)) @ columns for counted in among]), among @ (columns != 0)
 
 

@@ -13,7 +13,8 @@ from eirm_core.model.grouping import Units
 from eirm_core.model.shard import summing
 from eirm_core.scoring.views import ViewPartition, in_batches, parts_of
 
-FEWEST_IN_STRATUM = 100  # respondents, times the square of the number of domains
+FEWEST_IN_STRATUM = 35  # effective respondents, times the square of the number of domains
+HALF_RELIABLE = 8  # responses: about so many give a reliability of one half within a group
 MOST_STRATA = 100
 
 
@@ -87,7 +88,7 @@ class Tabulated:
     def _strata(self, respondents: np.ndarray) -> np.ndarray:
         """Term by term, each stratum splits into the groups that have enough respondents, and a rest.
 
-        respondents : (n_combinations, n_domains)
+        respondents : (n_combinations, n_domains) effective ones
         """
         fewest = np.maximum(FEWEST_IN_STRATUM * respondents.shape[1] ** 2, respondents.sum(0) / MOST_STRATA)
         stratum = np.zeros(len(respondents), int)
@@ -104,7 +105,11 @@ class Tabulated:
 
 
 def _tally(combinations: Units, domain: np.ndarray, rules: MissingRules, part: ViewPartition) -> np.ndarray:
-    """(n_combinations, 1 + n_domains): the students, and those who responded in each domain."""
-    responded = part.responded(rules, domain)
+    """(n_combinations, 1 + n_domains): the students, and the effective respondents in each domain.
+
+    For a variance, a student who is measured with the reliability r is worth r squared of one whose ability is known.
+    """
+    n_responses = part.n_responses(rules, domain)
+    worth = (n_responses / (n_responses + HALF_RELIABLE)) ** 2
     combination = combinations.index(part.original(combinations.values.columns))
-    return summing(combination, len(combinations)) @ np.column_stack([np.ones(len(responded)), responded])
+    return summing(combination, len(combinations)) @ np.column_stack([np.ones(len(worth)), worth])

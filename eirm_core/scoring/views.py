@@ -81,12 +81,12 @@ class ViewPartition:
         selection = self.lens.selection
         return np.flatnonzero(selection.rows(self.base)) if selection else np.arange(self.original([]).height)
 
-    def responded(self, rules: MissingRules, domain: np.ndarray, n_domains: int | None = None) -> np.ndarray:
-        """(n_persons, n_domains), given each item's domain: who counts in its likelihood."""
+    def n_responses(self, rules: MissingRules, domain: np.ndarray, n_domains: int | None = None) -> np.ndarray:
+        """(n_persons, n_domains), given each item's domain: the responses that count in its likelihood."""
         responses, weight = self.responses(rules), self.persons([WEIGHT]).to_numpy()
-        responded = np.zeros((len(weight), n_domains or domain.max() + 1), bool)
-        responded[np.repeat(np.arange(len(weight)), np.diff(responses.offsets)), domain[responses.item]] = True
-        return responded & (weight > 0)
+        n_persons, n_domains = len(weight), n_domains or domain.max() + 1
+        place = np.repeat(np.arange(n_persons) * n_domains, np.diff(responses.offsets)) + domain[responses.item]
+        return np.bincount(place, minlength=n_persons * n_domains).reshape(n_persons, n_domains) * (weight > 0)
 
     def persons(self, columns: Sequence[str]) -> pl.DataFrame:
         lens, (weight, total) = self.lens, self.lens.weight

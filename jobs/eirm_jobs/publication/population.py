@@ -158,7 +158,7 @@ class _Drawing:
         assert isinstance(part, ViewPartition)
         theta = np.full((len(drawn), len(self.domains), drawn.shape[2]), np.nan)
         theta[:, [self.domains.index(domain) for domain in self.own]] = drawn * self.units[:, None]
-        responded = part.responded(self.missing, self.domain_of_item, len(self.domains))
+        responded = part.n_responses(self.missing, self.domain_of_item, len(self.domains)) > 0
         beside = {ROW: part.rows()} | dict(zip(map(_responded, self.domains), responded.T, strict=True))
         write_parquet(value_columns(theta, self.domains).hstack(pl.DataFrame(beside)), file, compression="lz4")
         weight, known = part.persons([WEIGHT]).to_series().to_numpy(), np.nan_to_num(theta)

@@ -110,3 +110,10 @@ def test_a_table_may_be_a_pandas_frame_or_a_file(tmp_path):
     for source in (table.to_pandas(), tmp_path / "items.csv"):
         assert_allclose(conversion_table(source)["theta"][1], 0, atol=1e-6)
         assert export_parameters(source)["item"].to_list() == ["01", "02"]
+
+
+@pytest.mark.parametrize(("slope", "message"), [("#REF!", "'#REF!' as a"), ("inf", "'inf' as a"), ("", "has no slope")])
+def test_a_cell_that_holds_no_number_is_named(slope, message, tmp_path):
+    (tmp_path / "items.csv").write_text(f"Item,A,B\nfirst,1.2,0\nsecond,{slope},1\n")
+    with pytest.raises(InputError, match=message):
+        conversion_table(tmp_path / "items.csv")

@@ -8,18 +8,18 @@ from typing import Any
 import polars as pl
 
 from eirm_core.checks.check import check
-from eirm_core.data.arguments import as_settings, as_tuple
-from eirm_core.data.columns import as_text
-from eirm_core.data.dataset import Dataset, MissingRules
-from eirm_core.data.layout import Code, Layout
-from eirm_core.data.load import load
-from eirm_core.data.tables import read_table
+from eirm_core.data.files.arguments import as_settings, as_tuple
+from eirm_core.data.files.columns import as_text
+from eirm_core.data.files.layout import Code, Layout
+from eirm_core.data.items.dataset import MissingRules
+from eirm_core.data.readers.tables import read_table
 from eirm_core.engine import Engine, Threads
 from eirm_core.errors import listed
-from eirm_core.estimation.calibrate import Step, calibrate
-from eirm_core.estimators.methods import CorrelationName, MethodName
-from eirm_core.model.grouping import cluster_to_keep_whole
-from eirm_core.model.specification import LinkName, Mirid, ModelName, RotationName, Specification
+from eirm_core.likelihood.objective import Step
+from eirm_core.model.loading import load_for
+from eirm_core.model.request.methods import CorrelationName, MethodName
+from eirm_core.model.request.specification import LinkName, Mirid, ModelName, RotationName, Specification
+from eirm_core.results.calibrate import calibrate
 from eirm_core.results.fit import Fit
 
 
@@ -150,10 +150,3 @@ def fit(
             "The data deserve a look (%s); eirm_core.check has the details.", listed(kinds)
         )
     return calibrate(dataset, spec, engine=engine, anchors=table, progress=progress).with_source(data, layout)
-
-
-def load_for(spec: Specification, data: Any, items: Any, layout: Layout) -> Dataset:
-    """Only the data can show which grouping is the school, so they are partitioned again if it was split."""
-    dataset = load(data, items, layout)
-    key = cluster_to_keep_whole(dataset, spec)
-    return dataset if key is None else load(data, items, replace(layout, cluster=key))

@@ -25,7 +25,7 @@ from typing import Any
 import psutil
 
 import eirm_pipelines  # noqa: F401 (it turns telemetry off in the environment that the servers inherit)
-from eirm_pipelines.loopback import HOST
+from eirm_pipelines.servers.loopback import HOST
 
 BUCKET = POOL = USER = "eirm"
 SPARK = ("spark-master", "spark-worker-1", "spark-worker-2")

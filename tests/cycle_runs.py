@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from eirm_pipelines.orchestration import prefect_server
-from eirm_pipelines.store import Store
-from eirm_pipelines.tracking import open_client
+from eirm_pipelines.records.store import Store
+from eirm_pipelines.records.tracking import open_client
+from eirm_pipelines.servers.orchestration import prefect_server
 
 
 @contextmanager

@@ -6,17 +6,17 @@ from dataclasses import replace
 import polars as pl
 
 from eirm_core import Layout, Tables
+from eirm_core.assessment.population.conditioning import Conditioning
 from eirm_core.engine import Threads
-from eirm_core.estimation.calibrate import calibrate
-from eirm_core.model.grouping import is_whole
-from eirm_core.scoring.conditioning import Conditioning
-from eirm_jobs.datasets import partitioned_for, stored_dataset
+from eirm_core.model.design.grouping import is_whole
+from eirm_core.results.calibrate import calibrate
+from eirm_jobs.ingest.datasets import partitioned_for, stored_dataset
 from eirm_jobs.publication.context import Context
 from eirm_jobs.publication.sequence import publish
 from eirm_jobs.publication.settings import Linking, Publication
-from eirm_jobs.reuse import Steps
-from eirm_pipelines.config import Cycle, Model
-from eirm_pipelines.design import with_design
+from eirm_jobs.running.reuse import Steps
+from eirm_pipelines.settings.config import Cycle, CycleModel
+from eirm_pipelines.settings.design import with_design
 
 SETTINGS = Publication(
     weight="w", school=("school",), plausible_values=Conditioning(n=5, background=("ses",)), tables=Tables(by=("sex",))
@@ -26,7 +26,7 @@ SETTINGS = Publication(
 class Programme:
     def __init__(self, folder, model="2pl", formula=None, layout=None, engine=None, anchors=None, **settings):
         self.folder, self.count, self.engine = folder, itertools.count(), engine or Threads()
-        self.model = Model(**{"name": "scale", "model": model, "formula": formula, "weight": "w"} | settings)
+        self.model = CycleModel(**{"name": "scale", "model": model, "formula": formula, "weight": "w"} | settings)
         self.layout, self.anchors, self.steps = layout or Layout(), anchors, Steps(str(folder / "steps"), "local")
 
     def run(self, cycle, data, earlier=None, programme="test", **settings):

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from eirm_jobs.engines import SparkOptions, has_java
-from eirm_pipelines.loopback import free_port, wait_for_port
+from eirm_jobs.engines import has_java
+from eirm_jobs.spark.options import SparkOptions
+from eirm_pipelines.servers.loopback import free_port, wait_for_port
 
 TWO_EXECUTORS = "local-cluster[2,1,1024]"
 

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from eirm_core.data import storage
-from eirm_core.data.items import RULE_COLUMNS
-from eirm_core.data.problems import listing, missing_column, raise_errors, refusal
-from eirm_core.data.tables import read_table
-from eirm_core.data.text import respell
+from eirm_core.data.files import storage
+from eirm_core.data.files.problems import listing, missing_column, raise_errors, refusal
+from eirm_core.data.files.text import respell
+from eirm_core.data.items.item_table import RULE_COLUMNS
+from eirm_core.data.readers.tables import read_table
 
 GUESSED_TOGETHER = ("key", "scoring", "max_score")
 KEY_QUESTION = r" ?Its answers are .*"

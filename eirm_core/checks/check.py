@@ -15,20 +15,20 @@ from eirm_core.checks import classical
 from eirm_core.checks.flags import Item, flag
 from eirm_core.checks.kernels import COUNT
 from eirm_core.checks.suitability import merged_persons, needs_link, personal_levels
-from eirm_core.checks.sums import Sums, add_up, levels_of, relink
-from eirm_core.data import storage
-from eirm_core.data.dataset import Dataset, MissingRules
-from eirm_core.data.items import RULE_COLUMNS
-from eirm_core.data.layout import Layout
+from eirm_core.checks.sums import CheckSums, add_up, levels_of, relink
+from eirm_core.data.files import storage
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.problems import DataProblems, Problem, Severity, counted, listing, raise_errors
+from eirm_core.data.files.text import fold
+from eirm_core.data.items.dataset import Dataset, MissingRules
+from eirm_core.data.items.item_table import RULE_COLUMNS
+from eirm_core.data.items.rules import FIRST_CELL
 from eirm_core.data.load import examine
-from eirm_core.data.problems import DataProblems, Problem, Severity, counted, listing, raise_errors
-from eirm_core.data.rules import FIRST_CELL
-from eirm_core.data.tables import write_csv
-from eirm_core.data.text import fold
+from eirm_core.data.readers.tables import write_csv
 from eirm_core.engine import Engine, Threads
 from eirm_core.errors import InputError
-from eirm_core.model.placement import place
-from eirm_core.model.specification import CLASS, Specification
+from eirm_core.model.request.placement import place
+from eirm_core.model.request.specification import CLASS, Specification
 
 Planned = Sequence[tuple[Specification, Any]]  # each model with its anchors
 
@@ -151,7 +151,7 @@ def _findings(dataset: Dataset, layout: Layout, engine: Engine, planned: Planned
     )
 
 
-def _sound_sample(dataset: Dataset, engine: Engine, rules: MissingRules) -> Sums | None:
+def _sound_sample(dataset: Dataset, engine: Engine, rules: MissingRules) -> CheckSums | None:
     """More responses cannot unlink items or empty a category, so a sample without these faults speaks for all."""
     if len(dataset.partitions) < 6 or dataset.answers or dataset.response_columns:
         return None
@@ -195,7 +195,7 @@ def _suitability(
     return list(dict.fromkeys(problems)), tied
 
 
-def _design(sums: Sums, dataset: Dataset, usable: np.ndarray, unlinked: Severity) -> Iterator[Problem]:
+def _design(sums: CheckSums, dataset: Dataset, usable: np.ndarray, unlinked: Severity) -> Iterator[Problem]:
     if len(sums.unanswered):
         message = f"{counted(len(sums.unanswered), 'person')} answered no item."
         remedy = "They are set aside from the calibration; `eirm check --out` lists them."

@@ -4,15 +4,15 @@ import numpy as np
 import polars as pl
 
 from eirm_core.checks.kernels import COUNT, OUTCOME, REST, REST_SQUARED, RESTED
-from eirm_core.checks.sums import Form, Sums
-from eirm_core.data.dataset import KINDS, Dataset, MissingRules
-from eirm_core.data.limits import FEWEST_DESCRIBED
-from eirm_core.data.rules import FIRST_CELL, options_of, parse_key
+from eirm_core.checks.sums import CheckSums, FormSums
+from eirm_core.data.files.limits import FEWEST_DESCRIBED
+from eirm_core.data.items.dataset import KINDS, Dataset, MissingRules
+from eirm_core.data.items.rules import FIRST_CELL, options_of, parse_key
 
 _KIND_NAMES = {outcome: kind for kind, outcome in KINDS.items()}
 
 
-def answer_sums(sums: Sums, dataset: Dataset, rules: MissingRules) -> pl.DataFrame:
+def answer_sums(sums: CheckSums, dataset: Dataset, rules: MissingRules) -> pl.DataFrame:
     """A row for each answer that was given, and each option that was not. `score` is null where it is left out."""
     listed = sums.answers[..., COUNT] > 0
     names = dataset.items["item"].to_list()
@@ -81,7 +81,7 @@ def distractor_table(answers: pl.DataFrame) -> pl.DataFrame:
     ).fill_nan(None)
 
 
-def booklet_table(sums: Sums, fewest: int) -> pl.DataFrame:
+def booklet_table(sums: CheckSums, fewest: int) -> pl.DataFrame:
     """Alpha needs one set of items: a named booklet's most common one, or else each set that enough persons had."""
     forms = sorted(sums.forms.items(), key=lambda entry: (-entry[1].n_persons, entry[0][1]))
     if sums.booklets:
@@ -97,7 +97,7 @@ def booklet_table(sums: Sums, fewest: int) -> pl.DataFrame:
     return table.with_columns(pl.when(pl.col("n_alike") >= FEWEST_DESCRIBED).then(pl.col("mean", "sd", "alpha")))
 
 
-def _reliability(form: Form) -> tuple[int, int, float, float | None, float | None]:
+def _reliability(form: FormSums) -> tuple[int, int, float, float | None, float | None]:
     n, (total_squared, scores_squared), means = form.n_persons, form.sums[:2], form.sums[2:] / form.n_persons
     k, variance = len(means), max(total_squared / n - means.sum() ** 2, 0)
     alpha = k / (k - 1) * (1 - (scores_squared / n - means @ means) / variance) if k > 1 and variance > 1e-9 else None

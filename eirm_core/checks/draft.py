@@ -9,16 +9,16 @@ from string import ascii_letters
 import polars as pl
 
 from eirm_core.checks.guess import Row, from_codes, from_labels
-from eirm_core.data import storage
-from eirm_core.data.columns import as_text
-from eirm_core.data.dataset import KINDS
-from eirm_core.data.items import item_frame
-from eirm_core.data.layout import Layout
-from eirm_core.data.problems import DataProblems, missing_column, refusal
+from eirm_core.data.files import storage
+from eirm_core.data.files.columns import as_text
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.problems import DataProblems, missing_column, refusal
+from eirm_core.data.files.text import as_code, fold
+from eirm_core.data.items.dataset import KINDS
+from eirm_core.data.items.item_table import item_frame
+from eirm_core.data.items.rules import UNDECIDED
 from eirm_core.data.readers import open_table
 from eirm_core.data.readers.table import Table
-from eirm_core.data.rules import UNDECIDED
-from eirm_core.data.text import as_code, fold
 
 MOST_CODES = 40
 COLUMNS = ("item", "label", "key", "scoring", "max_score", *KINDS, "part_of", "status", "review")

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from math import sqrt
 from typing import Any
 
-from eirm_core.data.layout import Thresholds
-from eirm_core.data.problems import Problem, Severity, counted, listing
-from eirm_core.data.rules import NO_MARK, OTHER, options_of, parse_key
+from eirm_core.data.files.layout import Thresholds
+from eirm_core.data.files.problems import Problem, Severity, counted, listing
+from eirm_core.data.items.rules import NO_MARK, OTHER, options_of, parse_key
 
 Row = dict[str, Any]
 CLEAR = 2.5  # standard errors from zero, for a wrong option's correlation to count

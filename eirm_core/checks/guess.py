@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Mapping
 
-from eirm_core.data.dataset import KINDS
-from eirm_core.data.rules import UNDECIDED
+from eirm_core.data.items.dataset import KINDS
+from eirm_core.data.items.rules import UNDECIDED
 
 Row = dict[str, str | None]
 

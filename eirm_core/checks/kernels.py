@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from eirm_core.data.rules import FIRST_CELL
+from eirm_core.data.items.rules import FIRST_CELL
 
 # What is summed over the persons who gave one answer to one item. A person's rest is their share of the points on
 # their other items, so that it means the same in long and short booklets. RESTED counts those who have other items.

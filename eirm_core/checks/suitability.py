@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from eirm_core.data.dataset import Dataset
-from eirm_core.data.problems import Problem, listing
-from eirm_core.data.tables import read_table
+from eirm_core.data.files.problems import Problem, listing
+from eirm_core.data.items.dataset import Dataset
+from eirm_core.data.readers.tables import read_table
 from eirm_core.formula.terms import Term
-from eirm_core.model.placement import AS_FACTOR, ITEM, Placement
+from eirm_core.model.request.placement import AS_FACTOR, ITEM, Placement
 
 SET = "\0set"
 MOSTLY_DISTINCT, FEW_PERSONS = 0.8, 20
@@ -34,7 +34,7 @@ def needs_link(placement: Placement, items: pl.DataFrame, roots: np.ndarray, anc
 def _anchored_sets(items: pl.DataFrame, anchors: Any) -> set[int]:
     if anchors is None:
         return set()
-    from eirm_core.model.anchors import Anchors
+    from eirm_core.model.parameters.anchors import Anchors
 
     given = Anchors.of(read_table(anchors), items["item"])
     return {root for item, root in items.select("item", SET).rows() if given.locates(item)}

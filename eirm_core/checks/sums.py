@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from eirm_core.checks import kernels
-from eirm_core.data.columns import as_text
-from eirm_core.data.dataset import Dataset, Given, MissingRules, Partition
-from eirm_core.data.rules import FIRST_CELL
+from eirm_core.data.files.columns import as_text
+from eirm_core.data.items.dataset import Dataset, Given, MissingRules, Partition
+from eirm_core.data.items.rules import FIRST_CELL
 from eirm_core.engine import Engine
 
 MOST_FORMS = 500  # in one partition; an adaptive test has about as many as persons
@@ -19,18 +19,18 @@ MOST_LEVELS = 300
 
 
 @dataclass(frozen=True)
-class Form:
+class FormSums:
     """Persons of one booklet who were given the same items. `sums` are those of `kernels.add_forms`."""
 
     n_persons: int
     sums: np.ndarray
 
-    def __add__(self, other: "Form") -> "Form":
-        return Form(self.n_persons + other.n_persons, self.sums + other.sums)
+    def __add__(self, other: "FormSums") -> "FormSums":
+        return FormSums(self.n_persons + other.n_persons, self.sums + other.sums)
 
 
 @dataclass(frozen=True)
-class Sums:
+class CheckSums:
     """
     answers    : (n_items, n_cells, kernels.N_SUMS)
     roots      : (n_items,) the first item that each is linked to through persons
@@ -42,14 +42,14 @@ class Sums:
 
     answers: np.ndarray
     roots: np.ndarray
-    forms: dict[tuple[str | None, int], Form]
+    forms: dict[tuple[str | None, int], FormSums]
     booklets: Counter[str | None]
     unanswered: pl.Series
     levels: dict[str, set[str]]
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: "CheckSums") -> "CheckSums":
         shared = {key: form + other.forms[key] for key, form in self.forms.items() if key in other.forms}
-        return Sums(
+        return CheckSums(
             self.answers + other.answers,
             _join(self.roots, other.roots),
             self.forms | other.forms | shared,
@@ -69,7 +69,7 @@ class _Task:
     max_score: np.ndarray
     n_cells: int
 
-    def __call__(self, partition: Partition) -> Sums:
+    def __call__(self, partition: Partition) -> CheckSums:
         given = partition.given(self.response_columns)
         score, n_items, n_persons = self.rules.apply(given.outcome), len(self.max_score), len(given.offsets) - 1
         answers = np.zeros((n_items, self.n_cells, kernels.N_SUMS))
@@ -79,7 +79,7 @@ class _Task:
         booklet = as_text(partition.persons([self.booklet]).to_series()) if self.booklet else None
         unanswered = np.flatnonzero(n_scored == 0)
         ids = partition.persons([self.id]).to_series() if len(unanswered) else pl.Series(dtype=pl.String)
-        return Sums(
+        return CheckSums(
             answers,
             _roots(given.offsets, given.item, score, np.ones(n_items, bool), np.arange(n_items)),
             _forms(given, digest, booklet),
@@ -89,7 +89,7 @@ class _Task:
         )
 
 
-def add_up(dataset: Dataset, engine: Engine, rules: MissingRules, booklet: str | None) -> Sums:
+def add_up(dataset: Dataset, engine: Engine, rules: MissingRules, booklet: str | None) -> CheckSums:
     max_score = dataset.items["max_score"].to_numpy(writable=True)
     n_cells = max(int(max_score.max()) + 1, *map(len, dataset.answers.values()), 0) - FIRST_CELL
     first = dataset.partitions[0].persons([name for name in dataset.person_columns if name != dataset.id])
@@ -97,7 +97,7 @@ def add_up(dataset: Dataset, engine: Engine, rules: MissingRules, booklet: str |
     return reduce(add, engine.map(task, dataset.partitions))
 
 
-def relink(sums: Sums, dataset: Dataset, engine: Engine, rules: MissingRules, usable: np.ndarray) -> Sums:
+def relink(sums: CheckSums, dataset: Dataset, engine: Engine, rules: MissingRules, usable: np.ndarray) -> CheckSums:
     """With only the links that run through usable items."""
     return replace(sums, roots=reduce(_join, engine.map(partial(_link, rules, usable), dataset.partitions)))
 
@@ -107,7 +107,7 @@ def levels_of(frame: pl.DataFrame) -> dict[str, set[str]]:
     return {levels.name: set(levels) for levels in text if len(levels) <= MOST_LEVELS}
 
 
-def _forms(given: Given, digest: np.ndarray, booklet: pl.Series | None) -> dict[tuple[str | None, int], Form]:
+def _forms(given: Given, digest: np.ndarray, booklet: pl.Series | None) -> dict[tuple[str | None, int], FormSums]:
     persons = pl.DataFrame({"digest": digest, "length": np.diff(given.offsets)}).with_row_index("person")
     persons = persons.with_columns(booklet=pl.lit(None, pl.String) if booklet is None else booklet)
     forms = persons.filter(pl.col("length") > 0).group_by("booklet", "digest", "length", maintain_order=True)
@@ -117,7 +117,7 @@ def _forms(given: Given, digest: np.ndarray, booklet: pl.Series | None) -> dict[
     sums = np.zeros((common.height, 2 + max(common["length"], default=0)))
     kernels.add_forms(_fixed(given.offsets), _fixed(given.outcome), row, sums)
     return {
-        (name, key): Form(n, own[: 2 + length])
+        (name, key): FormSums(n, own[: 2 + length])
         for (name, key, length, n), own in zip(common.drop("person").iter_rows(), sums, strict=True)
     }
 

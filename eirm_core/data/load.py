@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from eirm_core.data.dataset import Dataset
-from eirm_core.data.layout import Layout
+from eirm_core.data.datasets.sources import input_hash
+from eirm_core.data.datasets.stored import is_dataset, open_dataset, reopen
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.problems import raise_errors
+from eirm_core.data.items.dataset import Dataset
 from eirm_core.data.long import load_long
-from eirm_core.data.problems import raise_errors
 from eirm_core.data.readers import is_path, open_table
-from eirm_core.data.sources import input_hash
-from eirm_core.data.stored import is_dataset, open_dataset, reopen
 from eirm_core.data.wide import load_wide
 
 

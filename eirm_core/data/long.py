@@ -11,10 +11,25 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from eirm_core.data.dataset import NOT_GIVEN, Dataset, Given, Partition
-from eirm_core.data.derived import Derivation, plan_derivation
-from eirm_core.data.items import ItemTable
-from eirm_core.data.layout import Layout
+from eirm_core.data.datasets.partitioning import first_rows, partition
+from eirm_core.data.datasets.partitions import LongPartition, pick
+from eirm_core.data.datasets.persons import enrol
+from eirm_core.data.datasets.sources import Sources
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.problems import Problem, counted, listing, refusal
+from eirm_core.data.items.dataset import NOT_GIVEN, Dataset, Given, Partition
+from eirm_core.data.items.item_table import ItemTable
+from eirm_core.data.items.marking import (
+    UNKNOWN,
+    Unknown,
+    distinct,
+    interleaved,
+    narrowed,
+    take_unknown,
+    unknown_problems,
+)
+from eirm_core.data.items.parts import Derivation, plan_derivation
+from eirm_core.data.items.rules import FIRST_CELL, outcome_table
 from eirm_core.data.long_items import OWN_RULES, item_names, item_positions, item_table
 from eirm_core.data.long_rows import (
     ANSWER,
@@ -25,18 +40,11 @@ from eirm_core.data.long_rows import (
     person_examples,
     read_slice,
 )
-from eirm_core.data.partitioning import first_rows, partition
-from eirm_core.data.partitions import LongPartition, pick
-from eirm_core.data.persons import enrol
-from eirm_core.data.problems import Problem, counted, listing, refusal
 from eirm_core.data.readers.table import ROW
-from eirm_core.data.rules import FIRST_CELL, outcome_table
-from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, interleaved, narrowed, take_unknown, unknown_problems
-from eirm_core.data.sources import Sources
 
 
 @dataclass(frozen=True)
-class Rows:
+class LongResponses:
     """The responses that were given.
 
     frame  : the columns beside the response
@@ -51,7 +59,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Findings:
+class LongFindings:
     """What a group of persons showed.
 
     examples : see `person_examples`
@@ -76,7 +84,7 @@ class LongScorer:
     table: ItemTable
     derivation: Derivation
 
-    def score(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, Rows, Findings]:
+    def score(self, frame: pl.DataFrame) -> tuple[pl.DataFrame, LongResponses, LongFindings]:
         """Each person's first row, the responses, and the findings."""
         item, first = self._positions(frame), first_rows(frame, [self.sources.layout.id])
         is_first = first == np.arange(len(first), dtype=first.dtype)
@@ -84,14 +92,16 @@ class LongScorer:
         cells, unknowns = self._cells(frame, item)
         given = cells != NOT_GIVEN
         n_blank = int(np.count_nonzero(frame[ANSWER].is_null().to_numpy() & ~given))
-        rows = Rows(frame, person, item, cells)
+        rows = LongResponses(frame, person, item, cells)
         repeats = self._repeats(rows)
         if not given.all():
-            rows = Rows(frame.filter(given), person[given], item[given], cells[given])
-        findings = Findings(person_examples(frame, first), unknowns, *repeats, n_blank, *self._tally(rows))
+            rows = LongResponses(frame.filter(given), person[given], item[given], cells[given])
+        findings = LongFindings(person_examples(frame, first), unknowns, *repeats, n_blank, *self._tally(rows))
         return frame.filter(is_first), rows, findings
 
-    def derive(self, persons: pl.DataFrame, rows: Rows, findings: Findings) -> tuple[Rows, Findings]:
+    def derive(
+        self, persons: pl.DataFrame, rows: LongResponses, findings: LongFindings
+    ) -> tuple[LongResponses, LongFindings]:
         """Derivation works on a person's whole row, so the data are wide meanwhile."""
         table, booklet = self.table, self.sources.layout.booklet
         matrix = np.full((table.frame.height, persons.height), NOT_GIVEN, np.int8)
@@ -102,7 +112,7 @@ class LongScorer:
         for position, name in enumerate(table.names):
             matrix[position] = arrays[name] if name in scaled else NOT_GIVEN
         person, item = np.nonzero(matrix.T != NOT_GIVEN)
-        rows = Rows(pl.DataFrame(height=len(item)), person, item, matrix[item, person])
+        rows = LongResponses(pl.DataFrame(height=len(item)), person, item, matrix[item, person])
         n_given, highest = self._tally(rows)
         unknowns = [*findings.unknowns, *(unknown.numbered(persons[ROW]) for unknown in unknowns)]
         return rows, replace(findings, unknowns=unknowns, n_given=n_given, highest=highest)
@@ -128,7 +138,7 @@ class LongScorer:
         return replace(self, table=replace(table, frame=table.frame.hstack(added))), varying
 
     def partitions(
-        self, persons: pl.DataFrame, rows: Rows, varying: Sequence[str], ranges: Sequence[tuple[int, int]]
+        self, persons: pl.DataFrame, rows: LongResponses, varying: Sequence[str], ranges: Sequence[tuple[int, int]]
     ) -> Iterator[Partition]:
         """`rows.person` and the ranges count along `persons`."""
         rules = [self.table.rules[item] for item in self.table.scaled]
@@ -145,7 +155,12 @@ class LongScorer:
             yield LongPartition(roster=persons[start:stop], text=self.sources.layout.keys, everything=given)
 
     def dataset(
-        self, names: Sequence[str], varying: Sequence[str], n_persons: int, groups: list[Findings], found: list[Problem]
+        self,
+        names: Sequence[str],
+        varying: Sequence[str],
+        n_persons: int,
+        groups: list[LongFindings],
+        found: list[Problem],
     ) -> Dataset:
         """As yet without partitions. `names` are the persons' columns, and `found` the problems with the columns."""
         layout, table = self.sources.layout, self.table
@@ -192,7 +207,7 @@ class LongScorer:
                     unknowns.append(take_unknown(name, cells, rows, codes, index, place).numbered(frame[ROW]))
         return cells, unknowns
 
-    def _repeats(self, rows: Rows) -> tuple[tuple[int, str, str] | None, int]:
+    def _repeats(self, rows: LongResponses) -> tuple[tuple[int, str, str] | None, int]:
         if self.sources.layout.repeats and not self.derivation.needed:
             return None, 0
         pairs = rows.person * len(self.table.names) + rows.item
@@ -202,7 +217,7 @@ class LongScorer:
         row = again[0]
         return (rows.frame[ROW][row], self.sources.place(rows.frame, row), self.table.names[rows.item[row]]), len(again)
 
-    def _tally(self, rows: Rows) -> tuple[int, np.ndarray]:
+    def _tally(self, rows: LongResponses) -> tuple[int, np.ndarray]:
         highest = np.zeros(self.table.frame.height, np.int8)
         np.maximum.at(highest, rows.item, rows.cells)
         return len(rows.cells), highest

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from eirm_core.data.columns import as_text
-from eirm_core.data.items import ItemTable, item_frame, label_codes, read_items
-from eirm_core.data.layout import Layout
-from eirm_core.data.problems import SHOWN, Problem, listing, missing_column, raise_errors, refusal
+from eirm_core.data.datasets.sources import Sources
+from eirm_core.data.files.columns import as_text
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.problems import SHOWN, Problem, listing, missing_column, raise_errors, refusal
+from eirm_core.data.files.text import as_code, fold
+from eirm_core.data.items.item_table import ItemTable, item_frame, label_codes, read_items
+from eirm_core.data.items.rules import Rule
 from eirm_core.data.readers.table import ROW
-from eirm_core.data.rules import Rule
-from eirm_core.data.sources import Sources
-from eirm_core.data.text import as_code, fold
 
 NO_AND_YES = (["n", "y"], ["no", "yes"], ["f", "t"])
 OWN_RULES = ("key", "scoring", "max_score")

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from eirm_core.data import columns
-from eirm_core.data.layout import Layout
+from eirm_core.data.datasets.partitioning import first_rows
+from eirm_core.data.datasets.partitions import pick
+from eirm_core.data.datasets.persons import covariate_notes, no_rows
+from eirm_core.data.datasets.sources import Sources, match_columns, open_tables
+from eirm_core.data.files import columns
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.problems import Problem, raise_errors
 from eirm_core.data.long_items import MOST_LABELS, OWN_RULES
-from eirm_core.data.partitioning import first_rows
-from eirm_core.data.partitions import pick
-from eirm_core.data.persons import covariate_notes, no_rows
-from eirm_core.data.problems import Problem, raise_errors
 from eirm_core.data.readers.table import ROW, Slice, Table
-from eirm_core.data.sources import Sources, match_columns, open_tables
 
 ANSWER = "\0answer"  # the response column
 

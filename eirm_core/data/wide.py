@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from eirm_core.data.dataset import NOT_GIVEN, Dataset, Partition
-from eirm_core.data.derived import Derivation, plan_derivation
-from eirm_core.data.items import ItemTable, item_frame, label_codes, read_items
-from eirm_core.data.layout import Layout
-from eirm_core.data.partitioning import partition
-from eirm_core.data.partitions import WidePartition, pick
-from eirm_core.data.persons import enrol, no_rows, read_covariates
-from eirm_core.data.problems import Problem, collecting, listing, missing_column, raise_errors, refusal
+from eirm_core.data.datasets.partitioning import partition
+from eirm_core.data.datasets.partitions import WidePartition, pick
+from eirm_core.data.datasets.persons import enrol, no_rows, read_covariates
+from eirm_core.data.datasets.sources import Sources, match_columns, open_tables
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.problems import Problem, collecting, listing, missing_column, raise_errors, refusal
+from eirm_core.data.items.dataset import NOT_GIVEN, Dataset, Partition
+from eirm_core.data.items.item_table import ItemTable, item_frame, label_codes, read_items
+from eirm_core.data.items.marking import UNKNOWN, Unknown, distinct, narrowed, take_unknown, unknown_problems
+from eirm_core.data.items.parts import Derivation, plan_derivation
+from eirm_core.data.items.rules import outcome_table
 from eirm_core.data.readers.table import ROW, DeclaredMissing, Slice, Table
-from eirm_core.data.rules import outcome_table
-from eirm_core.data.scoring import UNKNOWN, Unknown, distinct, narrowed, take_unknown, unknown_problems
-from eirm_core.data.sources import Sources, match_columns, open_tables
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class _Column(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scorer:
+class Marker:
     """Everything needed to score any slice of the files. It pickles."""
 
     sources: Sources
@@ -92,7 +92,7 @@ class Scorer:
         return [*self.problems, *unknown_problems(unknowns, self.table.rules)]
 
 
-def prepare(data: Any, items: Any, layout: Layout) -> tuple[Scorer, list[Table]]:
+def prepare(data: Any, items: Any, layout: Layout) -> tuple[Marker, list[Table]]:
     """Reads the headers and the item table, and no responses yet."""
     if items is None:
         remedy = (
@@ -116,7 +116,7 @@ def prepare(data: Any, items: Any, layout: Layout) -> tuple[Scorer, list[Table]]
     if not layout.background and (absent := [name for name in layout.required if name not in present]):
         raise_errors([*(missing_column(name, sources.name, list(present)) for name in absent), *problems])
     person_columns = tuple(name for name in present if name not in listed)
-    return Scorer(sources, table, derivation, person_columns, tuple(problems)), tables
+    return Marker(sources, table, derivation, person_columns, tuple(problems)), tables
 
 
 def load_wide(data: Any, items: Any, layout: Layout) -> Dataset:

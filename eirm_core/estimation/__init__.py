@@ -1,1 +1,1 @@
-"""Marginal maximum likelihood: passes over the partitions, the optimiser and standard errors."""
+"""From a model to its estimates, by any method."""

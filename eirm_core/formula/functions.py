@@ -75,7 +75,7 @@ def _ifelse(_: Remember, test: Value, yes: Value, no: Value) -> Value:
 def _scale(remember: Remember, x: Value, center: Value = _TRUE, scale: Value = _TRUE) -> Value:
     values, center, scale = _column(x), _constant(center, "center"), _constant(scale, "scale")
 
-    def location_and_spread() -> list[float]:
+    def location_and_scale() -> list[float]:
         location = float(center * values.mean() if center.dtype == bool else center)
         if scale.dtype != bool or not scale:
             return [location, 1.0 if scale.dtype == bool else float(scale)]
@@ -83,8 +83,8 @@ def _scale(remember: Remember, x: Value, center: Value = _TRUE, scale: Value = _
             raise Unsuitable("a constant cannot be scaled", remedy="Remove the term.")
         return _representable([location, float(np.sqrt(np.sum((values - location) ** 2) / (len(values) - 1)))])
 
-    location, spread = remember(location_and_spread)
-    return (values - location) / spread
+    location, scale_by = remember(location_and_scale)
+    return (values - location) / scale_by
 
 
 def _poly(remember: Remember, x: Value, degree: Value = _TRUE, *, raw: Value = _FALSE) -> Value:

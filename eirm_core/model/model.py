@@ -7,26 +7,31 @@ from operator import add
 import numpy as np
 import polars as pl
 
-from eirm_core.data.dataset import Dataset
+from eirm_core.arrays import entries_of
+from eirm_core.data.items.dataset import Dataset
 from eirm_core.engine import Engine
 from eirm_core.errors import DesignError
-from eirm_core.model.anchors import Anchors
-from eirm_core.model.cell_parameters import CellParameters, Effects
-from eirm_core.model.cells import Cells
-from eirm_core.model.census import Census, take_census
-from eirm_core.model.centring import Centring
-from eirm_core.model.covariance import NONE, Covariance
-from eirm_core.model.derived import as_modelled
-from eirm_core.model.design import Design
-from eirm_core.model.estimability import items_to_set_aside, refuse_collinear, refuse_thin, refuse_too_few_items
-from eirm_core.model.parameters import ParameterMap, Values
-from eirm_core.model.population_parameters import PopulationParameters
-from eirm_core.model.register import Register
-from eirm_core.model.scale import Scale
-from eirm_core.model.shard import entries_of
-from eirm_core.model.sources import ShardSource, sources
-from eirm_core.model.specification import Specification
-from eirm_core.model.start import starting_values
+from eirm_core.model.design.design import Design
+from eirm_core.model.items.cells import Cells
+from eirm_core.model.parameters.anchors import Anchors
+from eirm_core.model.parameters.builder import ParameterBuilder
+from eirm_core.model.parameters.cell_parameters import CellParameters, Effects
+from eirm_core.model.parameters.centring import Centring
+from eirm_core.model.parameters.covariance import NONE, Covariance
+from eirm_core.model.parameters.estimability import (
+    items_to_set_aside,
+    refuse_collinear,
+    refuse_thin,
+    refuse_too_few_items,
+)
+from eirm_core.model.parameters.map import ParameterMap, Values
+from eirm_core.model.parameters.population_parameters import PopulationParameters
+from eirm_core.model.parameters.scale import LatentScale
+from eirm_core.model.parameters.start import starting_values
+from eirm_core.model.request.classes_and_bundles import as_modelled
+from eirm_core.model.request.specification import Specification
+from eirm_core.model.shards.counts import FirstPass, count_shard
+from eirm_core.model.shards.sources import ShardSource, sources
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Model:
 
     design: Design
     sources: tuple[ShardSource, ...]
-    census: Census
+    first_pass: FirstPass
     parameters: ParameterMap
     start: np.ndarray
     centring: Centring
@@ -60,7 +65,7 @@ class Model:
 
     @property
     def n_persons(self) -> int:
-        return round(self.census.n_persons.sum())
+        return round(self.first_pass.n_persons.sum())
 
     @property
     def covariances(self) -> list[Covariance]:
@@ -74,8 +79,8 @@ class Model:
     @cached_property
     def units(self) -> Values:
         """About how many logits one unit of each value is, given the size of the predictor that it multiplies."""
-        at, gram = self.parameters.positions, self.census.cell_gram.sum(0)
-        units, reach = at.filled(np.ones(at.size)), self.census.reach[: len(self.design.persons.centre), None]
+        at, gram = self.parameters.positions, self.first_pass.cell_gram.sum(0)
+        units, reach = at.filled(np.ones(at.size)), self.first_pass.reach[: len(self.design.persons.centre), None]
         units.coefficients[:] = np.sqrt(np.diag(gram) / gram[0, 0])[:, None]
         units.regression[: len(reach)] = np.maximum(reach / 5, np.minimum(reach, 1))
         return units
@@ -113,25 +118,25 @@ def build_model(
     while True:
         refuse_too_few_items(names.to_list(), set_aside, spec)
         design = Design(dataset, spec, ~names.is_in(list(set_aside)).to_numpy(), engine)
-        register = Register(value_positions(design))
-        effects = CellParameters(design, register, anchors).effects
-        scale, shards = Scale.of(design, register.finished()), sources(dataset, design)
-        census = census_of(design, scale.generic, shards, engine)
+        builder = ParameterBuilder(value_positions(design))
+        effects = CellParameters(design, builder, anchors).effects
+        scale, shards = LatentScale.of(design, builder.finished()), sources(dataset, design)
+        first_pass = first_pass_over(design, scale.generic, shards, engine)
         n_sweeps += 1 + bool(design.on_items.survey.sample.width)
-        if not (found := items_to_set_aside(design, census, anchors)):
+        if not (found := items_to_set_aside(design, first_pass, anchors)):
             break
         set_aside |= found
-    refuse_thin(design, census)
+    refuse_thin(design, first_pass)
     scale = scale.by_convention() if convention else scale
-    population = PopulationParameters(design, register, census, scale, _located(design, anchors), effects)
-    centring = Centring(design.persons.centre, bool(scale.absorbs_shift.all()) and not register.products)
-    parameters = centring.for_fitting(register.finished())
+    population = PopulationParameters(design, builder, first_pass, scale, _located(design, anchors), effects)
+    centring = Centring(design.persons.centre, bool(scale.absorbs_shift.all()) and not builder.products)
+    parameters = centring.for_fitting(builder.finished())
     if not parameters.names:
         raise DesignError("The model has nothing to estimate. Add a term to the formula.")
-    refuse_collinear(design, parameters, census)
-    start = starting_values(design, parameters, census, np.array(register.starts), anchors)
+    refuse_collinear(design, parameters, first_pass)
+    start = starting_values(design, parameters, first_pass, np.array(builder.starts), anchors)
     return Model(
-        design, shards, census, parameters, start, centring, anchors,
+        design, shards, first_pass, parameters, start, centring, anchors,
         population.persons, population.levels, population.shared, set_aside, n_sweeps,
         tuple(np.flatnonzero(scale.unit_from_terms).tolist()),
     )  # fmt: skip
@@ -153,8 +158,8 @@ def with_copied_items(model: Model, dataset: Dataset, original: np.ndarray, engi
         ),
     )
     shards = sources(dataset, design)
-    census = census_of(design, parameters.values(model.start), shards, engine)
-    return replace(model, design=design, sources=shards, census=census, parameters=parameters)
+    first_pass = first_pass_over(design, parameters.values(model.start), shards, engine)
+    return replace(model, design=design, sources=shards, first_pass=first_pass, parameters=parameters)
 
 
 def value_positions(design: Design) -> Values:
@@ -164,12 +169,12 @@ def value_positions(design: Design) -> Values:
     return Values.positions(*sizes, n_regressors, len(persons.strata), design.spec.classes or 0)
 
 
-def census_of(design: Design, generic: Values, shards: tuple[ShardSource, ...], engine: Engine) -> Census:
+def first_pass_over(design: Design, generic: Values, shards: tuple[ShardSource, ...], engine: Engine) -> FirstPass:
     cells = design.on_items.cells
     loadings = generic.coefficients[cells.first_predictor[:-1], :, 1:]
-    task = partial(take_census, cells, loadings, len(design.persons.centre), len(design.persons.strata))
-    census = reduce(add, engine.sweep(task, shards))
-    return census.of_copies(design.spec.classes, bool(design.spec.cluster)) if design.spec.classes else census
+    task = partial(count_shard, cells, loadings, len(design.persons.centre), len(design.persons.strata))
+    first_pass = reduce(add, engine.sweep(task, shards))
+    return first_pass.of_copies(design.spec.classes, bool(design.spec.cluster)) if design.spec.classes else first_pass
 
 
 def _located(design: Design, anchors: Anchors | None) -> np.ndarray:

@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
-from eirm_core.dif.history import history
-from eirm_core.dif.result import Dif
+from eirm_core.assessment.dif.history import history
+from eirm_core.assessment.dif.result import Dif
 from eirm_core.plots.pages import render
 
 SHOWN = (

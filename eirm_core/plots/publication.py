@@ -13,7 +13,7 @@ from eirm_core.plots.pages import figure, render
 from eirm_core.plots.report import MOST_CHARTS, Part
 
 if TYPE_CHECKING:
-    from eirm_core.linking.bank import Bank
+    from eirm_core.assessment.bank.bank import Bank
 
 MOST_ROWS, MOST_GROUPS = 2_000, 40
 EVERYONE = pl.col("by") == "all"

@@ -6,16 +6,16 @@ from importlib.metadata import version
 
 import polars as pl
 
-from eirm_core.analysis.wald import with_tests
 from eirm_core.checks.check import Findings
-from eirm_core.data.problems import Problem
-from eirm_core.model import register as sides
-from eirm_core.model.item_columns import POPULATION
-from eirm_core.model.specification import Specification
+from eirm_core.data.files.problems import Problem
+from eirm_core.model.items.item_columns import POPULATION
+from eirm_core.model.parameters import sides
+from eirm_core.model.request.specification import Specification
 from eirm_core.plots import figures
 from eirm_core.plots.chart import Chart
 from eirm_core.plots.pages import render
 from eirm_core.results.fit import Fit
+from eirm_core.results.inference.wald import with_tests
 
 MOST_EFFECTS = 40
 MOST_CHARTS = 12

@@ -1,1 +1,1 @@
-"""A fitted model: its tables, its summary and its files."""
+"""One fit, and all that is computed from it alone."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from eirm_core.data.limits import FEWEST_DESCRIBED
-from eirm_core.model.grouping import Units
+from eirm_core.data.files.limits import FEWEST_DESCRIBED
+from eirm_core.model.design.grouping import Units
 from eirm_core.results.fit import Fit
 
 

@@ -1,101 +1,29 @@
 """A fitted model, as users see it."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
 
-from eirm_core.data.layout import Layout
-from eirm_core.data.storage import Uri
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.storage import Uri
 from eirm_core.engine import Engine, Threads
 from eirm_core.errors import InputError
-from eirm_core.model.specification import Specification
+from eirm_core.results.record.files import read_fit, save_fit
+from eirm_core.results.record.record import FitRecord
 
 if TYPE_CHECKING:
-    from eirm_core.analysis.hypotheses import Written
-    from eirm_core.estimation.solution import Solution
-    from eirm_core.model.frozen import Frozen
+    from eirm_core.results.inference.hypotheses import Written
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(FitRecord):
+    """A fitted model. Its tables and figures are the fields of `FitRecord`.
+
+    Each method imports its work when it is called, so that loading a fit to read its tables compiles nothing.
     """
-    deviance          : -2 log-likelihood, without any prior; None for a method that has no likelihood
-    n_persons         : those with a response
-    n_clusters        : the independent units of a sandwich; None if the errors come from the information alone
-    passes            : every sweep over the responses
-    integration_error : the deviance's distance from that of a rule twice as fine
-    data_digest       : equal for fits to the same responses and weights
-    notes             : what was set aside, held fixed or found at a boundary
-    items             : item, a, b, se_a, se_b, ... for the logit a (theta - b); a larger b is harder
-    parameters        : term, estimate, se, side; terms add to the logit, as in lme4, so a larger one is easier
-    covariance        : of the rows of `parameters`
-    effects           : level, unit, term, estimate, se, lower, upper, for schools, random items and the like
-    draws, posterior  : of Gibbs sampling: a column for each term; and its mean, sd, lower, upper, rhat and ess
-    predictive_checks : of Gibbs sampling: item and p, which is small where the model does not fit
-    frozen            : what it takes to apply the model to other data
-    solution, source  : the model on its data, and those data as they were given; a fit that was loaded has neither
-    """
-
-    specification: Specification
-    id: str
-    deviance: float | None
-    converged: bool
-    n_persons: int
-    n_responses: int
-    n_clusters: int | None
-    n_parameters: int
-    passes: int
-    integration: str
-    integration_error: float | None
-    data_digest: str
-    notes: list[str]
-    items: pl.DataFrame
-    parameters: pl.DataFrame
-    covariance: np.ndarray
-    variances: pl.DataFrame
-    intraclass_correlations: pl.DataFrame
-    effects: pl.DataFrame
-    trace: pl.DataFrame
-    curves: pl.DataFrame
-    test_information: pl.DataFrame
-    abilities: pl.DataFrame
-    frozen: "Frozen"
-    solution: "Solution | None" = field(default=None)
-    source: tuple[Any, Layout] | None = field(default=None)
-    draws: pl.DataFrame = field(default_factory=pl.DataFrame)
-    posterior: pl.DataFrame = field(default_factory=pl.DataFrame)
-    predictive_checks: pl.DataFrame = field(default_factory=pl.DataFrame)
-
-    def __repr__(self) -> str:
-        state = "converged" if self.converged else "NOT converged"
-        figure = f"by {self.specification.method}" if self.deviance is None else f"deviance {self.deviance:.2f}"
-        return f"<Fit: {self.n_persons:,} persons, {self.n_parameters} parameters, {figure}, {state}>"
-
-    @property
-    def log_likelihood(self) -> float | None:
-        return None if self.deviance is None else -self.deviance / 2
-
-    @property
-    def is_weighted(self) -> bool:
-        return self.specification.is_weighted
-
-    @property
-    def aic(self) -> float | None:
-        """None with sampling weights, JML or REML, whose deviances do not compare models."""
-        return self._criterion(2)
-
-    @property
-    def bic(self) -> float | None:
-        return self._criterion(math.log(self.n_persons))
-
-    def _criterion(self, penalty: float) -> float | None:
-        if self.deviance is None or self.is_weighted or self.specification.reml or self.specification.method == "jml":
-            return None
-        return self.deviance + penalty * self.n_parameters
 
     def chains(self) -> dict[str, np.ndarray]:
         """Each term's draws (n_chains, n_draws), as in arviz.from_dict({"posterior": fit.chains()})."""
@@ -111,7 +39,7 @@ class Fit:
 
     def class_probabilities(self, *, engine: Engine | None = None) -> pl.DataFrame:
         """For a mixture: the id column, the most probable `class`, and the probabilities p1, p2 and so on."""
-        from eirm_core.analysis.scores import class_probabilities
+        from eirm_core.results.scores.scores import class_probabilities
 
         return class_probabilities(self, engine or Threads())
 
@@ -141,8 +69,8 @@ class Fit:
         data     : other persons to score, read as in `predict`; their schools' effects come from their own responses
         residual : leaves out what the predictors, groups and schools add to theta, as lme4's ranef() does
         """
-        from eirm_core.analysis.applying import read_for
-        from eirm_core.analysis.scores import scores
+        from eirm_core.results.new_data.applying import read_for
+        from eirm_core.results.scores.scores import scores
 
         if method not in self.specification.estimator.scores:
             self.specification.estimator.require_population(f"the score '{method}'")
@@ -155,7 +83,7 @@ class Fit:
 
         They give unbiased figures for the groups that the model's predictors describe. They are no one's own score.
         """
-        from eirm_core.analysis.scores import plausible_values
+        from eirm_core.results.scores.scores import plausible_values
 
         self.specification.estimator.require_population("a plausible value")
         return plausible_values(self, n, seed, engine or Threads())
@@ -180,8 +108,8 @@ class Fit:
         response : the response column of long data, if it is not that of the formula, or else `response`
         layout   : replaces the settings with which the fit's data were read
         """
-        from eirm_core.analysis.applying import read_for
-        from eirm_core.analysis.prediction import predict
+        from eirm_core.results.new_data.applying import read_for
+        from eirm_core.results.prediction.prediction import predict
 
         if self.specification.method != "gee":
             self.specification.estimator.require_population("a prediction")
@@ -201,8 +129,8 @@ class Fit:
 
         Persons are drawn anew, as are new schools and items. Known ones keep their effects at the levels in `effects`.
         """
-        from eirm_core.analysis.applying import read_for
-        from eirm_core.analysis.simulation import simulate
+        from eirm_core.results.new_data.applying import read_for
+        from eirm_core.results.prediction.simulation import simulate
 
         self.specification.estimator.require_population("a simulation")
         return simulate(self, read_for(self, data, items, response, layout), seed, effects)
@@ -213,36 +141,42 @@ class Fit:
         A term ("btype"), a parameter ("btype[scold]") or a pattern ("item[S1*") says that those weights are 0, as
         do weights by name or a matrix with a column for each parameter. An equation reads "a - 2 b = 0.5".
         """
-        from eirm_core.analysis.wald import wald
+        from eirm_core.results.inference.wald import wald
 
         return wald(self, hypotheses)
 
     def contrast(self, *contrasts: "Written", level: float = 0.95, **named: "Written") -> pl.DataFrame:
         """A row of estimate, se, z, p, lower and upper for each sum, such as "btype[scold] - btype[shout]"."""
-        from eirm_core.analysis.wald import contrast
+        from eirm_core.results.inference.wald import contrast
 
         return contrast(self, contrasts, named, level)
 
     def intervals(self, level: float = 0.95) -> pl.DataFrame:
         """`parameters` with z, p, lower and upper."""
-        from eirm_core.analysis.wald import intervals
+        from eirm_core.results.inference.wald import intervals
 
         return intervals(self, level)
 
     def odds_ratios(self, level: float = 0.95) -> pl.DataFrame:
         """Given the random effects. Where items have slopes, the terms of theta have no one odds ratio and no row."""
-        from eirm_core.analysis.wald import odds_ratios
+        from eirm_core.results.inference.wald import odds_ratios
 
         return odds_ratios(self, level)
 
     def summary(self, *, full: bool = False) -> str:
         """Long lists, such as that of the items, are cut short unless `full`."""
-        from eirm_core.results.summary import summary
+        from eirm_core.results.inference.summary import summary
 
         return summary(self, full)
 
     def save(self, folder: Uri) -> None:
         """Writes fit.json, items.csv, parameters.csv and what `load_fit` reads. None of it describes a person."""
-        from eirm_core.results.files import save_fit
-
         save_fit(self, folder)
+
+
+def load_fit(folder: Uri, *, public: bool = False) -> Fit:
+    """Reads what `Fit.save` wrote. Nothing in the folder is run as code.
+
+    public : leave out the effects of schools that the folder keeps apart as confidential
+    """
+    return Fit(**vars(read_fit(folder, public)))

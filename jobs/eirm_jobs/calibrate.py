@@ -5,20 +5,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from eirm_core.data import storage
-from eirm_core.data.dataset import Dataset
-from eirm_core.data.layout import Layout
-from eirm_core.data.tables import read_table, write_csv
+from eirm_core.data.files import storage
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.items.dataset import Dataset
+from eirm_core.data.readers.tables import read_table, write_csv
 from eirm_core.engine import Engine
 from eirm_core.errors import InputError
-from eirm_core.estimation.calibrate import Step, calibrate
-from eirm_core.model.specification import Specification
+from eirm_core.likelihood.objective import Step
+from eirm_core.model.request.specification import Specification
+from eirm_core.results.calibrate import calibrate
 from eirm_core.results.disclosure import public_effects
-from eirm_core.results.files import load_fit, save_fit
-from eirm_core.results.fit import Fit
-from eirm_jobs.checkpoints import Checkpointed
+from eirm_core.results.fit import Fit, load_fit
+from eirm_core.results.record.files import save_fit
 from eirm_jobs.diagnostics import Diagnostics
-from eirm_jobs.reuse import COMPLETE, Steps
+from eirm_jobs.running.checkpoints import Checkpointed
+from eirm_jobs.running.reuse import COMPLETE, Steps
 
 SCORES = "scores.csv"
 Progress = Callable[[Step], None]

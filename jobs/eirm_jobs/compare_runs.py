@@ -7,12 +7,12 @@ from typing import Any
 
 import polars as pl
 
-from eirm_core.data.tables import write_csv
+from eirm_core.assessment.bank.bank import load_bank
+from eirm_core.assessment.figures.changes import figure_changes, parameter_changes, setting_changes
+from eirm_core.data.readers.tables import write_csv
 from eirm_core.errors import InputError
-from eirm_core.linking.bank import load_bank
 from eirm_core.plots.publication import comparison_report
-from eirm_core.reporting.changes import figure_changes, parameter_changes, setting_changes
-from eirm_core.results.files import load_fit
+from eirm_core.results.fit import load_fit
 from eirm_jobs.publication.results import BANK, PUBLICATION
 from eirm_jobs.report import REPORT
 

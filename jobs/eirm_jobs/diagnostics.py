@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from eirm_core.data.tables import write_csv
-from eirm_core.diagnostics.dependence import q3
-from eirm_core.diagnostics.items import item_fit
-from eirm_core.diagnostics.limits import MEAN_SQUARE_RANGE, RMSD_CUT
-from eirm_core.diagnostics.persons import person_fit
+from eirm_core.data.readers.tables import write_csv
 from eirm_core.engine import Engine
+from eirm_core.results.diagnostics.dependence import q3
+from eirm_core.results.diagnostics.items import item_fit
+from eirm_core.results.diagnostics.limits import MEAN_SQUARE_RANGE, RMSD_CUT
+from eirm_core.results.diagnostics.persons import person_fit
 from eirm_core.results.fit import Fit
 
 ITEM_FIT, Q3, PERSON_FIT = "item-fit.csv", "q3.csv", "person-fit.csv"

@@ -6,27 +6,26 @@ from pathlib import Path
 
 import polars as pl
 
-from eirm_core.data import storage
-from eirm_core.data.dataset import Dataset
-from eirm_core.data.layout import Layout
-from eirm_core.data.problems import raise_errors
-from eirm_core.data.stored import is_dataset, reopen
-from eirm_core.data.tables import write_csv
-from eirm_core.dif.api import scan_cycles
-from eirm_core.dif.drift import DRIFT
-from eirm_core.dif.freeing import free_misfit
-from eirm_core.dif.groups import regrouped
-from eirm_core.dif.result import Dif
-from eirm_core.dif.scan import Request
+from eirm_core.assessment.dif.drift import DRIFT
+from eirm_core.assessment.dif.freeing import free_misfit
+from eirm_core.assessment.dif.groups import regrouped
+from eirm_core.assessment.dif.result import Dif
+from eirm_core.assessment.dif.scan import Request, scan_cycles
+from eirm_core.data.datasets.stored import is_dataset, reopen
+from eirm_core.data.files import storage
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.problems import raise_errors
+from eirm_core.data.items.dataset import Dataset
+from eirm_core.data.readers.tables import write_csv
 from eirm_core.engine import Engine
 from eirm_core.errors import InputError
-from eirm_core.estimation.calibrate import calibrate
-from eirm_core.model.grouping import cluster_to_keep_whole
-from eirm_core.model.item_columns import POPULATION
-from eirm_core.model.specification import Specification
+from eirm_core.model.design.grouping import cluster_to_keep_whole
+from eirm_core.model.items.item_columns import POPULATION
+from eirm_core.model.request.specification import Specification
+from eirm_core.results.calibrate import calibrate
 from eirm_core.results.disclosure import Withheld
 from eirm_jobs.diagnostics import Diagnostics
-from eirm_jobs.publish import folder_name
+from eirm_jobs.running.drafts import folder_name
 
 SINCE_FIRST, SINCE_LAST = "since the first cycle", "since the last cycle"
 

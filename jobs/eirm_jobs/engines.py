@@ -4,39 +4,17 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from eirm_core.errors import InputError
+from eirm_jobs.spark.options import SparkOptions, submitted
 
 if TYPE_CHECKING:
     from eirm_core.engine import Engine
 
 EngineName = Literal["auto", "local", "spark"]
-
-
-@dataclass(frozen=True)
-class SparkOptions:
-    """`master` is a Spark master URL or a Spark Connect address (sc://...); `settings` pass through to Spark."""
-
-    master: str | None = None
-    settings: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def address(self) -> str | None:
-        named = self.master or self.settings.get("spark.remote") or self.settings.get("spark.master")
-        return named or os.environ.get("SPARK_REMOTE")
-
-    @property
-    def is_connect(self) -> bool:
-        return (self.address or "").startswith("sc://")
-
-
-def submitted() -> bool:
-    """Whether spark-submit started this process, and so has already chosen the cluster."""
-    return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
 def choose_engine(name: EngineName, spark: SparkOptions) -> Literal["local", "spark"]:

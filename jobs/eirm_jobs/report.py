@@ -6,12 +6,12 @@ from typing import Any
 
 import polars as pl
 
-from eirm_core.analysis.comparison import compare
 from eirm_core.checks.check import Findings
-from eirm_core.data.tables import write_csv
+from eirm_core.data.readers.tables import write_csv
 from eirm_core.plots.report import report
 from eirm_core.results.disclosure import Withheld, without_suppressed_terms
 from eirm_core.results.fit import Fit
+from eirm_core.results.inference.comparison import compare
 
 REPORT = "report.html"
 COMPARISON = "comparison.csv"

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import polars as pl
 
-from eirm_core.data import storage
-from eirm_core.data.text import guard
+from eirm_core.assessment.bank.bank import Bank
+from eirm_core.data.files import storage
+from eirm_core.data.files.text import guard
 from eirm_core.errors import InputError
-from eirm_core.linking.bank import Bank
-from eirm_core.scoring.estimators import ScoreMethod
-from eirm_jobs.engines import EngineName, SparkOptions, open_engine
-from eirm_jobs.ingest import ingest
-from eirm_jobs.publish import draft_for, require_absent
+from eirm_core.results.scores.point_estimates import ScoreMethod
+from eirm_jobs.engines import EngineName, open_engine
+from eirm_jobs.ingest.versions import ingest
+from eirm_jobs.running.drafts import draft_for, require_absent
+from eirm_jobs.spark.options import SparkOptions
 
 
 def require_new(out: Path) -> None:

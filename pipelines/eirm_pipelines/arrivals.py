@@ -17,15 +17,15 @@ from prefect.exceptions import ObjectNotFound
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 
-from eirm_core.data import storage
+from eirm_core.data.files import storage
 from eirm_core.errors import InputError
-from eirm_jobs.faults import Unavailable
-from eirm_jobs.publish import folder_name
-from eirm_pipelines.config import Cycle, is_configuration, read_cycle, require_inputs
+from eirm_jobs.running.drafts import folder_name
+from eirm_jobs.running.faults import Unavailable
 from eirm_pipelines.faults import explained
 from eirm_pipelines.flow import run_cycle
-from eirm_pipelines.recovery import State, inputs, origin, stamp
-from eirm_pipelines.tasks import step
+from eirm_pipelines.settings.config import Cycle, is_configuration, read_cycle, require_inputs
+from eirm_pipelines.steps.recovery import State, inputs, origin, stamp
+from eirm_pipelines.steps.tasks import step
 
 RETRY_SECONDS = [30.0, 120.0, 480.0]
 SETTLING_SECONDS = 60  # a file that changed more recently may be only half copied

@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from eirm_core.linking.bank import Bank, load_bank
+from eirm_core.assessment.bank.bank import Bank, load_bank
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from eirm_core.errors import InputError
-from eirm_jobs.faults import Unavailable
+from eirm_jobs.running.faults import Unavailable
 from eirm_pipelines.commands.bank import bank
 from eirm_pipelines.commands.check import check
 from eirm_pipelines.commands.compare import compare

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from eirm_core.errors import InputError
-from eirm_jobs.faults import Unavailable
+from eirm_jobs.running.faults import Unavailable
 
 AGAIN = "Then run again: earlier results are intact, and finished work is not repeated."
 

@@ -10,30 +10,30 @@ from pathlib import Path
 from prefect import flow
 
 from eirm_core.checks.check import Findings, check
-from eirm_core.data import storage
-from eirm_core.data.dataset import Dataset
-from eirm_core.data.layout import Layout
+from eirm_core.data.files import storage
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.items.dataset import Dataset
 from eirm_core.engine import Engine
 from eirm_core.errors import InputError
 from eirm_core.results.fit import Fit
 from eirm_jobs.calibrate import Calibration
-from eirm_jobs.datasets import partitioned_for, stored_dataset
 from eirm_jobs.diagnostics import ITEM_FIT
 from eirm_jobs.engines import choose_engine, open_engine
+from eirm_jobs.ingest.datasets import partitioned_for, stored_dataset
 from eirm_jobs.publication.context import Context
 from eirm_jobs.publication.results import Published
-from eirm_jobs.publish import draft_for, folder_name, publish_run, upload_run
 from eirm_jobs.report import CHECKS, COMPARISON, REPORT, write_report
-from eirm_jobs.reuse import Steps
-from eirm_pipelines import publishing, terminal
-from eirm_pipelines.config import Cycle, Model, read_cycle
-from eirm_pipelines.design import with_design
-from eirm_pipelines.dif import step as dif
+from eirm_jobs.running.drafts import deliver_run, draft_for, folder_name, upload_run
+from eirm_jobs.running.reuse import Steps
+from eirm_pipelines import terminal
 from eirm_pipelines.errors import NotConverged
-from eirm_pipelines.recovery import State, guarded_run
-from eirm_pipelines.store import Store, experiment_page
-from eirm_pipelines.tasks import step
-from eirm_pipelines.tracking import Run, kind_of
+from eirm_pipelines.records.store import Store, experiment_page
+from eirm_pipelines.records.tracking import Run, kind_of
+from eirm_pipelines.settings.config import Cycle, CycleModel, read_cycle
+from eirm_pipelines.settings.design import with_design
+from eirm_pipelines.steps import dif, publishing
+from eirm_pipelines.steps.recovery import State, guarded_run
+from eirm_pipelines.steps.tasks import step
 
 SETTINGS = "cycle.json"
 
@@ -50,7 +50,7 @@ def run_cycle(configuration: str) -> str:
         terminal.announce_compiling()
         with draft_for(State.of(cycle).folder) as draft:
             fits, findings, monitored, published = _calibrate_all(cycle, run, draft, steps)
-            results = publish_run(draft, cycle.results)
+            results = deliver_run(draft, cycle.results)
         terminal.summarise(fits, findings, results / CHECKS)
         if steps.reused:
             print(f"Unchanged, so not repeated: {', '.join(steps.reused)}")
@@ -94,7 +94,7 @@ def _calibrate_all(
 
 
 @contextmanager
-def _naming(model: Model) -> Iterator[None]:
+def _naming(model: CycleModel) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -108,7 +108,7 @@ def ingest(cycle: Cycle, engine: Engine, layout: Layout) -> Dataset:
 
 
 @step(name="check")
-def check_data(dataset: Dataset, layout: Layout, models: Sequence[Model], engine: Engine) -> Findings:
+def check_data(dataset: Dataset, layout: Layout, models: Sequence[CycleModel], engine: Engine) -> Findings:
     with terminal.activity("Checking the responses"):
         anchors = [model.anchors for model in models]
         findings = check(dataset, layout=layout, engine=engine, models=models, anchors=anchors)
@@ -118,7 +118,7 @@ def check_data(dataset: Dataset, layout: Layout, models: Sequence[Model], engine
 
 @step(task_run_name="calibrate {model.name}")
 def calibrate(
-    cycle: Cycle, model: Model, dataset: Dataset, layout: Layout, engine: Engine, draft: Path, steps: Steps
+    cycle: Cycle, model: CycleModel, dataset: Dataset, layout: Layout, engine: Engine, draft: Path, steps: Steps
 ) -> Fit:
     folder, diagnostics = _folder_of(model, draft), dif.diagnostics_for(cycle, model)
     # A school's effect is the result of a group of one school, which a publication's tables suppress.
@@ -130,7 +130,7 @@ def calibrate(
     return fit
 
 
-def _folder_of(model: Model, results: Path) -> Path:
+def _folder_of(model: CycleModel, results: Path) -> Path:
     return results / "models" / folder_name(model.name)
 
 

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 if TYPE_CHECKING:
     from eirm_core.checks.check import Findings
-    from eirm_core.estimation.calibrate import Step
+    from eirm_core.likelihood.objective import Step
     from eirm_core.results.fit import Fit
 
 FINAL_GAP = 1e-6
@@ -20,9 +20,9 @@ MOST_NOTES = 5
 
 
 def announce_compiling() -> None:
-    from eirm_core.kernels import compiled
+    from eirm_core.model.shards.kernels import is_compiled
 
-    if not compiled():
+    if not is_compiled():
         _console().print("Compiling the kernels. This happens once.")
 
 

@@ -39,7 +39,7 @@ def convert(options, responses):
 
 
 def ingest(options, responses):
-    from eirm_core.data.layout import Layout
+    from eirm_core.data.files.layout import Layout
     from eirm_core.engine import Threads
     from eirm_jobs.ingest import ingest
 

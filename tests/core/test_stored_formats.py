@@ -9,9 +9,9 @@ from polars.testing import assert_frame_equal
 
 from datasets import ROOT
 from eirm_core import conversion_table, load_bank, load_dif, load_fit, scan_dif
-from eirm_core.linking import bank as banks
+from eirm_core.assessment.bank import bank as banks
 from eirm_core.plots.dif import dif_page
-from eirm_core.results import files
+from eirm_core.results.record import files
 from eirm_jobs.publication.settings import Linking
 from publisher import Conditioning, Programme
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from polars.testing import assert_frame_equal
 
-from eirm_core.data.layout import Layout
+from eirm_core.data.files.layout import Layout
 from eirm_core.data.load import load
 from eirm_core.engine import Threads
-from eirm_core.estimation.calibrate import calibrate
-from eirm_core.model.specification import Specification
-from eirm_jobs.checkpoints import Checkpointed
+from eirm_core.model.request.specification import Specification
+from eirm_core.results.calibrate import calibrate
+from eirm_jobs.running.checkpoints import Checkpointed
 from verbal_aggression import ITEMS, SCHOOLS
 
 MODELS = {

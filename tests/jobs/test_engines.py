@@ -1,7 +1,8 @@
 import pytest
 
 from eirm_core.errors import InputError
-from eirm_jobs.engines import SparkOptions, choose_engine
+from eirm_jobs.engines import choose_engine
+from eirm_jobs.spark.options import SparkOptions
 from spark_cluster import require_spark
 
 

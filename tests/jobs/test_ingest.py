@@ -8,16 +8,16 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from datasets import TOENAIL
-from eirm_core.data import partitioning
-from eirm_core.data.dataset import MissingRules
-from eirm_core.data.layout import Decision, Layout, Trailing
+from eirm_core.data.datasets import partitioning
+from eirm_core.data.datasets.stored import open_dataset
+from eirm_core.data.files.layout import Decision, Layout, Trailing
+from eirm_core.data.items.dataset import MissingRules
 from eirm_core.data.load import load
 from eirm_core.data.readers import delimited, parquet
-from eirm_core.data.stored import open_dataset
 from eirm_core.engine import Threads
 from eirm_core.errors import DataError
-from eirm_jobs import ingest as job
 from eirm_jobs.ingest import ingest
+from eirm_jobs.ingest import wide as job
 from spark_cluster import shared_session
 
 ITEMS = pl.DataFrame({"item": ["Q1", "Q2", "Q3"], "key": ["B", None, None], "omitted": [9] * 3, "not_reached": [6] * 3})

@@ -9,14 +9,14 @@ from polars.testing import assert_frame_equal
 from command_line import eirm
 from datasets import VERBAL
 from eirm_core import InputError, Layout, MissingRules, fit
-from eirm_core.data import partitioning
-from eirm_core.data.layout import Decision, Trailing
-from eirm_core.data.tables import read_table
-from eirm_core.linking.bank import load_bank
-from eirm_core.linking.conventions import export_parameters
-from eirm_core.linking.parameters import parameters_of
-from eirm_core.reporting.trends import Scale
-from eirm_core.scoring.conditioning import Conditioning
+from eirm_core.assessment.bank.bank import load_bank
+from eirm_core.assessment.figures.trends import Scale
+from eirm_core.assessment.linking.conventions import export_parameters
+from eirm_core.assessment.linking.item_parameters import parameters_of
+from eirm_core.assessment.population.conditioning import Conditioning
+from eirm_core.data.datasets import partitioning
+from eirm_core.data.files.layout import Decision, Trailing
+from eirm_core.data.readers.tables import read_table
 from eirm_jobs.publication.settings import Gates, Linking, ReportingScale
 from programme import DRIFTERS, MEANS, SD, answered, students, three_cycles, true_items
 from publisher import Programme

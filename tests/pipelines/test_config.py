@@ -3,12 +3,12 @@ from dataclasses import fields
 
 import pytest
 
-from eirm_core.data.dataset import MissingRules
-from eirm_core.data.layout import Decision
-from eirm_core.model.specification import Specification
-from eirm_jobs.publish import folder_name
-from eirm_pipelines.config import Model, read_cycle
+from eirm_core.data.files.layout import Decision
+from eirm_core.data.items.dataset import MissingRules
+from eirm_core.model.request.specification import Specification
+from eirm_jobs.running.drafts import folder_name
 from eirm_pipelines.errors import ConfigurationError
+from eirm_pipelines.settings.config import CycleModel, read_cycle
 
 BASE = """\
 programme: maths
@@ -49,7 +49,7 @@ def test_a_model_is_a_specification_with_a_name(read):
         missing=MissingRules(omitted="left_out"),
         nodes=21,
     )
-    assert {field.name for field in fields(Model)} > {field.name for field in fields(Specification)}
+    assert {field.name for field in fields(CycleModel)} > {field.name for field in fields(Specification)}
 
 
 @pytest.mark.parametrize("text", ["NO", "036", "2026.10", "1e3", "2026-05-01", "true"])

@@ -15,11 +15,11 @@ from command_line import EIRM, eirm
 from cycle_runs import local_servers, tracked
 from dif_samples import simulate
 from eirm_core import load_dif, scan_dif
-from eirm_core.dif.history import summary
+from eirm_core.assessment.dif.history import summary
 from eirm_core.plots.dif import dif_page
-from eirm_pipelines.dif import alerts
-from eirm_pipelines.dif.records import in_order
-from eirm_pipelines.dif.settings import Alert, Figure
+from eirm_pipelines.records.dif import in_order
+from eirm_pipelines.settings.dif import Alert, Figure
+from eirm_pipelines.steps import alerts
 
 
 @pytest.fixture(scope="module")

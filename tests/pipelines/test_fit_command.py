@@ -11,7 +11,7 @@ import pytest
 from command_line import eirm, snapshot
 from datasets import TOENAIL, VERBAL
 from eirm_core import load_fit
-from eirm_core.model.specification import ModelName, Specification
+from eirm_core.model.request.specification import ModelName, Specification
 from eirm_pipelines.commands import fit as command
 from spark_cluster import shared_session
 
@@ -128,7 +128,7 @@ def test_spark_gives_the_same_fit_and_leaves_no_copy_of_the_responses(fit, tmp_p
 
 
 def test_a_first_run_says_that_it_compiles(fit, monkeypatch):
-    monkeypatch.setattr("eirm_core.kernels.compiled", lambda: False)
+    monkeypatch.setattr("eirm_core.model.shards.kernels.is_compiled", lambda: False)
     assert "Compiling" in fit().stderr
 
 

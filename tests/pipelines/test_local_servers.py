@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from eirm_jobs.faults import Unavailable
-from eirm_pipelines.loopback import HOST, free_port
-from eirm_pipelines.orchestration import prefect_server
-from eirm_pipelines.store import Store
-from eirm_pipelines.tracking import open_client
+from eirm_jobs.running.faults import Unavailable
+from eirm_pipelines.records.store import Store
+from eirm_pipelines.records.tracking import open_client
+from eirm_pipelines.servers.loopback import HOST, free_port
+from eirm_pipelines.servers.orchestration import prefect_server
 
 HOLD_A_SERVER = """
 import pathlib, time

@@ -8,10 +8,10 @@ import pytest
 
 from command_line import eirm
 from datasets import TOENAIL, VERBAL
-from eirm_core.estimators.methods import METHODS, CorrelationName, MethodName
+from eirm_core.model.request.methods import METHODS, CorrelationName, MethodName
 from eirm_pipelines.commands import fit as command
-from eirm_pipelines.config import read_cycle
 from eirm_pipelines.errors import ConfigurationError
+from eirm_pipelines.settings.config import read_cycle
 
 WIDE = (VERBAL / "responses_wide.csv", "--items", VERBAL / "items.csv")
 

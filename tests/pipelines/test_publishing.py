@@ -11,11 +11,11 @@ from polars.testing import assert_frame_equal
 from command_line import eirm, snapshot
 from cycle_runs import local_servers, results
 from datasets import ROOT, outside
-from eirm_core.linking.bank import load_bank
-from eirm_core.linking.conventions import import_parameters
-from eirm_core.reporting.tables import tabulate
-from eirm_pipelines.config import read_cycle
-from eirm_pipelines.registry import Registry
+from eirm_core.assessment.bank.bank import load_bank
+from eirm_core.assessment.figures.tables import tabulate
+from eirm_core.assessment.linking.conventions import import_parameters
+from eirm_pipelines.records.registry import Registry
+from eirm_pipelines.settings.config import read_cycle
 from programme import three_cycles
 
 pytestmark = pytest.mark.slow

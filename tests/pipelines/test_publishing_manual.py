@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from datasets import ROOT
-from eirm_pipelines.config import read_cycle
+from eirm_pipelines.settings.config import read_cycle
 from programme import three_cycles
 
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from command_line import eirm
-from eirm_core.analysis.demonstration import simulate_test
+from eirm_core.assessment.demo.demonstration import simulate_test
 
 INIT = ("init", "answers.csv", "--key", "key.csv")
 

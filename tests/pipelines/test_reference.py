@@ -8,8 +8,8 @@ from typer.main import get_command
 
 from datasets import ROOT
 from eirm_pipelines.cli import app
-from eirm_pipelines.config import Cycle, Model
-from eirm_pipelines.settings_file import _sections
+from eirm_pipelines.settings.config import Cycle, CycleModel
+from eirm_pipelines.settings.settings_file import _sections
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
 PAGES = sorted(DOCS.glob("*.md"))
@@ -33,7 +33,7 @@ def test_every_setting_is_listed():
 
 def test_every_command_is_listed_with_its_options():
     page = prose(DOCS / "commands.md")
-    settings = {f"--{setting.name.replace('_', '-')}" for setting in fields(Model)}
+    settings = {f"--{setting.name.replace('_', '-')}" for setting in fields(CycleModel)}
     for name, command in commands(get_command(app), "eirm"):
         (row,) = re.findall(rf"(?m)^\| `{name} .*", page)
         options = {option.replace("--no-", "--") for option in re.findall(r"--[\w-]+", row)}

@@ -15,8 +15,8 @@ from command_line import EIRM, eirm, snapshot
 from cycle_runs import local_servers, results, tracked
 from datasets import ROOT, VERBAL, outside
 from eirm_core import load_fit
-from eirm_pipelines.store import Store
-from eirm_pipelines.tracking import metric_names
+from eirm_pipelines.records.store import Store
+from eirm_pipelines.records.tracking import metric_names
 from spark_cluster import shared_session
 
 

@@ -7,7 +7,7 @@ import pytest
 from command_line import eirm
 from datasets import VERBAL
 from eirm_core.errors import DataError
-from eirm_jobs.faults import Unavailable
+from eirm_jobs.running.faults import Unavailable
 
 
 @pytest.fixture

@@ -7,17 +7,17 @@ from typing import Any
 
 import polars as pl
 
-from eirm_core.data import columns, storage
-from eirm_core.data.layout import Layout
-from eirm_core.data.limits import MAX_SIDE_ROWS
-from eirm_core.data.problems import refusal
+from eirm_core.data.files import columns, storage
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.limits import MAX_SIDE_ROWS
+from eirm_core.data.files.problems import refusal
+from eirm_core.data.files.text import respell
 from eirm_core.data.readers.delimited import open_delimited
 from eirm_core.data.readers.excel import open_workbook
 from eirm_core.data.readers.fixed import FIELD_COLUMNS, open_fixed, parse_fields
 from eirm_core.data.readers.parquet import open_frame, open_parquet
 from eirm_core.data.readers.statistical import READERS, open_statistical
 from eirm_core.data.readers.table import ROW, Table
-from eirm_core.data.text import respell
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, AnyStr, NamedTuple
 
-from eirm_core.data import storage
-from eirm_core.data.limits import MAX_LINE_BYTES
-from eirm_core.data.problems import refusal
+from eirm_core.data.files import storage
+from eirm_core.data.files.limits import MAX_LINE_BYTES
+from eirm_core.data.files.problems import refusal
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 RESAVE = "Save it as CSV in UTF-8, or name its encoding with the setting `encoding`."

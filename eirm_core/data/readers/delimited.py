@@ -13,9 +13,10 @@ from operator import or_
 import numpy as np
 import polars as pl
 
-from eirm_core.data import storage
-from eirm_core.data.limits import MAX_LINE_BYTES
-from eirm_core.data.problems import SHOWN, DataProblems, Problem, counted, refusal
+from eirm_core.data.files import storage
+from eirm_core.data.files.limits import MAX_LINE_BYTES
+from eirm_core.data.files.problems import SHOWN, DataProblems, Problem, counted, refusal
+from eirm_core.data.files.text import PADDING
 from eirm_core.data.readers.decoding import RESAVE, Span, encoding_of, is_splittable, raw_blocks, text_blocks
 from eirm_core.data.readers.table import (
     HEADER_SEARCH_ROWS,
@@ -29,7 +30,6 @@ from eirm_core.data.readers.table import (
     numbered,
     without_empty_rows,
 )
-from eirm_core.data.text import PADDING
 
 SEPARATORS = [",", ";", "\t", "|"]
 BLOCK_BYTES = 2 * SLICE_CELLS

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from eirm_core.data import storage
-from eirm_core.data.problems import listing, refusal
+from eirm_core.data.files import storage
+from eirm_core.data.files.problems import listing, refusal
+from eirm_core.data.files.text import fold
 from eirm_core.data.readers.parquet import FrameSlice
 from eirm_core.data.readers.table import (
     HEADER_SEARCH_ROWS,
@@ -16,7 +17,6 @@ from eirm_core.data.readers.table import (
     numbered,
     without_empty_rows,
 )
-from eirm_core.data.text import fold
 
 
 def open_workbook(uri: storage.Uri, expected: Sequence[str], sheet: str | None) -> Table:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from eirm_core.data import storage
-from eirm_core.data.problems import Problem, missing_column, raise_errors, refusal
+from eirm_core.data.files import storage
+from eirm_core.data.files.problems import Problem, missing_column, raise_errors, refusal
+from eirm_core.data.files.text import as_count
 from eirm_core.data.readers.decoding import encoding_of, text_blocks
 from eirm_core.data.readers.parquet import FrameSlice, slice_rows
 from eirm_core.data.readers.table import SLICE_CELLS, Header, Slice, Table, numbered, without_empty_rows
-from eirm_core.data.text import as_count
 
 FIELD_COLUMNS = ("name", "start", "end", "width", "decimals")
 WINDOW = 128  # characters are found by counting, so a field counts from the start of its window, not of its line

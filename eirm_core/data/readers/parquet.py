@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from eirm_core.data import storage
-from eirm_core.data.columns import as_text
-from eirm_core.data.problems import refusal
+from eirm_core.data.files import storage
+from eirm_core.data.files.columns import as_text
+from eirm_core.data.files.problems import refusal
 from eirm_core.data.readers.table import SLICE_CELLS, Header, Slice, Table, numbered
 
 

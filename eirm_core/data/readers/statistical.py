@@ -6,12 +6,12 @@ from typing import Any
 
 import polars as pl
 
-from eirm_core.data import storage
-from eirm_core.data.columns import as_text, without_nan
-from eirm_core.data.problems import refusal
+from eirm_core.data.files import storage
+from eirm_core.data.files.columns import as_text, without_nan
+from eirm_core.data.files.problems import refusal
+from eirm_core.data.files.text import as_code
 from eirm_core.data.readers.parquet import FrameSlice, slice_rows
 from eirm_core.data.readers.table import DeclaredMissing, Header, Slice, Table, numbered
-from eirm_core.data.text import as_code
 
 READERS = {".sav": "sav/zsav", ".zsav": "sav/zsav", ".dta": "dta", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
 MOST_SLICES_PER_READ = 4

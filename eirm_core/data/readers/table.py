@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 import polars as pl
 
-from eirm_core.data.columns import as_number
-from eirm_core.data.limits import MAX_COLUMNS
-from eirm_core.data.problems import listing, refusal
-from eirm_core.data.text import PADDING, fold, tidy
+from eirm_core.data.files.columns import as_number
+from eirm_core.data.files.limits import MAX_COLUMNS
+from eirm_core.data.files.problems import listing, refusal
+from eirm_core.data.files.text import PADDING, fold, tidy
 
 ROW = "\0row"  # a row's number as the user sees it: in a spreadsheet or editor, or from 1 in a frame
 ROW_NAMES = "row.names"  # expecting this column keeps a first one that has no name

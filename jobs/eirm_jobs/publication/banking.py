@@ -6,17 +6,17 @@ from importlib.metadata import version
 import numpy as np
 import polars as pl
 
-from eirm_core.data import storage
-from eirm_core.data.items import RULE_COLUMNS, item_frame, read_items
-from eirm_core.data.tables import read_table
-from eirm_core.linking.bank import CODES, Bank
-from eirm_core.linking.link import spelt_like
-from eirm_core.linking.parameters import with_populations
-from eirm_core.model import register as sides
-from eirm_core.reporting.trends import MOVES, Scale, chained
+from eirm_core.assessment.bank.bank import CODES, Bank
+from eirm_core.assessment.figures.trends import MOVES, Scale, chained
+from eirm_core.assessment.linking.item_parameters import with_populations
+from eirm_core.assessment.linking.link import spelt_like
+from eirm_core.data.files import storage
+from eirm_core.data.items.item_table import RULE_COLUMNS, item_frame, read_items
+from eirm_core.data.readers.tables import read_table
+from eirm_core.model.items.curves import Normal
+from eirm_core.model.parameters import sides
 from eirm_core.results.fit import Fit
-from eirm_core.scoring.curves import Normal
-from eirm_jobs.datasets import stored_at
+from eirm_jobs.ingest.datasets import stored_at
 from eirm_jobs.publication.context import Context
 from eirm_jobs.publication.linking import Linked
 

@@ -5,21 +5,21 @@ from functools import cached_property
 
 import numpy as np
 
-from eirm_core.data import storage
-from eirm_core.data.dataset import Dataset, MissingRules
-from eirm_core.data.layout import Layout
-from eirm_core.data.problems import missing_column, raise_errors
+from eirm_core.assessment.bank.bank import Bank
+from eirm_core.assessment.figures.replication import Replicates
+from eirm_core.assessment.figures.roll import Roll
+from eirm_core.assessment.figures.sample import Sample
+from eirm_core.data.files import storage
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.problems import missing_column, raise_errors
+from eirm_core.data.items.dataset import Dataset, MissingRules
 from eirm_core.engine import Engine
 from eirm_core.errors import DesignError
-from eirm_core.linking.bank import Bank
-from eirm_core.model.specification import Specification
-from eirm_core.reporting.replication import Replicates
-from eirm_core.reporting.roll import Roll
-from eirm_core.reporting.sample import Sample
+from eirm_core.model.items.curves import Normal
+from eirm_core.model.request.specification import Specification
 from eirm_core.results.disclosure import Withheld
-from eirm_core.scoring.curves import Normal
 from eirm_jobs.publication.settings import Publication
-from eirm_jobs.reuse import Steps
+from eirm_jobs.running.reuse import Steps
 
 
 @dataclass(frozen=True)

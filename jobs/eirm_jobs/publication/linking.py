@@ -7,20 +7,20 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from eirm_core.data.dataset import Dataset
-from eirm_core.data.stored import is_dataset, open_dataset
+from eirm_core.assessment.bank.bank import Bank
+from eirm_core.assessment.linking.conventions import import_parameters
+from eirm_core.assessment.linking.design_effects import design_effects
+from eirm_core.assessment.linking.item_parameters import parameters_of, populations_of, with_populations
+from eirm_core.assessment.linking.link import Link, anchor_table, link, moved, spelt_like
+from eirm_core.assessment.linking.refit import Administration, concurrent
+from eirm_core.assessment.linking.transformation import Line
+from eirm_core.data.datasets.stored import is_dataset, open_dataset
+from eirm_core.data.items.dataset import Dataset
 from eirm_core.errors import DesignError
-from eirm_core.estimation.calibrate import calibrate
-from eirm_core.linking.bank import Bank
-from eirm_core.linking.conventions import import_parameters
-from eirm_core.linking.design_effects import design_effects
-from eirm_core.linking.link import Link, anchor_table, link, moved, spelt_like
-from eirm_core.linking.parameters import parameters_of, populations_of, with_populations
-from eirm_core.linking.refit import Administration, concurrent
-from eirm_core.linking.transformation import Line
-from eirm_core.results.files import load_fit, specification_from
-from eirm_core.results.fit import Fit
-from eirm_jobs.datasets import found_again
+from eirm_core.results.calibrate import calibrate
+from eirm_core.results.fit import Fit, load_fit
+from eirm_core.results.record.files import specification_from
+from eirm_jobs.ingest.datasets import found_again
 from eirm_jobs.publication.context import Context
 
 IMPORTED = "imported"

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from eirm_core.model.placement import AS_FACTOR, place
-from eirm_core.scoring.conditioning import Conditioning
+from eirm_core.assessment.population.conditioning import Conditioning
+from eirm_core.model.request.placement import AS_FACTOR, place
 from eirm_jobs.publication.context import Context
 
 

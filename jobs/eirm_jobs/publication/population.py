@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from eirm_core.data import storage
-from eirm_core.data.dataset import MissingRules, Partition
+from eirm_core.assessment.figures.sample import Sample
+from eirm_core.assessment.figures.trends import Scale
+from eirm_core.assessment.population.conditioning import Conditioning, Population, condition
+from eirm_core.assessment.population.tabulated import Tabulated
+from eirm_core.data.datasets.views import WEIGHT, ViewPartition, parts_of
+from eirm_core.data.files import storage
+from eirm_core.data.items.dataset import MissingRules, Partition
 from eirm_core.data.readers.parquet import write_parquet
-from eirm_core.model.sources import ShardSource
-from eirm_core.reporting.sample import Sample
-from eirm_core.reporting.trends import Scale
-from eirm_core.results.population import theta_overall
-from eirm_core.scoring.conditioning import Conditioning, Population, condition
-from eirm_core.scoring.curves import Normal
-from eirm_core.scoring.plausible import Sampler, value_columns, value_names
-from eirm_core.scoring.tabulated import Tabulated
-from eirm_core.scoring.views import WEIGHT, ViewPartition, parts_of
+from eirm_core.model.items.curves import Normal
+from eirm_core.model.shards.sources import ShardSource
+from eirm_core.results.scores.plausible import ValueSampler, value_columns, value_names
+from eirm_core.results.tables.population import theta_overall
 from eirm_jobs.publication.context import Context
 from eirm_jobs.publication.model_terms import conditioning_of
 
@@ -120,7 +120,7 @@ def _draw_into(
             (f"{len(files) + k:05}.parquet", number_of[id(part.base)])
             for k, part in enumerate(parts_of(solution.dataset))
         ]
-        sampler = Sampler.of(solution, settings.n, settings.seed, population.name)
+        sampler = ValueSampler.of(solution, settings.n, settings.seed, population.name)
         pieces = [
             (source, storage.join(folder, name)) for source, (name, *_) in zip(solution.model.sources, own, strict=True)
         ]
@@ -144,7 +144,7 @@ class _Drawing:
     domain_of_item : counts in them
     """
 
-    sampler: Sampler
+    sampler: ValueSampler
     own: list[str]
     units: np.ndarray
     domains: list[str]
@@ -168,7 +168,7 @@ class _Drawing:
 def _described(population: Population) -> Iterator[dict[str, object]]:
     solution, components = population.fit.solution, population.components
     assert solution is not None
-    values, k, weights = solution.values, len(components.regressors), solution.model.census.weights
+    values, k, weights = solution.values, len(components.regressors), solution.model.first_pass.weights
     of_schools = (values.regression[k:] ** 2).sum(0)
     of_students = np.average(np.diagonal(values.covariances, axis1=1, axis2=2), 0, weights)
     explained = np.maximum(theta_overall(solution)[1] ** 2 - of_schools - of_students, 0)

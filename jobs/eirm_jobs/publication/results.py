@@ -7,13 +7,13 @@ from pathlib import Path
 
 import polars as pl
 
-from eirm_core.data.tables import write_csv
-from eirm_core.linking.bank import Bank, load_bank
-from eirm_core.model.item_columns import POPULATION
+from eirm_core.assessment.bank.bank import Bank, load_bank
+from eirm_core.assessment.figures.sheets import published, write_tables
+from eirm_core.assessment.figures.tables import figures
+from eirm_core.assessment.figures.trends import Scale, trends
+from eirm_core.data.readers.tables import write_csv
+from eirm_core.model.items.item_columns import POPULATION
 from eirm_core.plots.publication import publication_report
-from eirm_core.reporting.sheets import published, write_tables
-from eirm_core.reporting.tables import figures
-from eirm_core.reporting.trends import Scale, trends
 from eirm_jobs.publication.banking import new_bank
 from eirm_jobs.publication.context import Context
 from eirm_jobs.publication.gates import judge

@@ -9,15 +9,15 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from eirm_core.analysis import keyed
-from eirm_core.data.columns import as_text
-from eirm_core.data.dataset import Partition
-from eirm_core.linking.bank import on_scale
-from eirm_core.reporting.trends import Scale
-from eirm_core.scoring.conversion import conversion_table
-from eirm_core.scoring.curves import Normal
-from eirm_core.scoring.estimators import column_name, reliability
-from eirm_core.scoring.persons import anchored_scores
+from eirm_core import keyed_random
+from eirm_core.assessment.bank.bank import on_scale
+from eirm_core.assessment.bank.conversion import conversion_table
+from eirm_core.assessment.figures.trends import Scale
+from eirm_core.assessment.linking.anchored_scores import anchored_scores
+from eirm_core.data.files.columns import as_text
+from eirm_core.data.items.dataset import Partition
+from eirm_core.model.items.curves import Normal
+from eirm_core.results.scores.point_estimates import column_name, reliability
 from eirm_jobs.publication.context import Context
 from eirm_jobs.score import write_frames
 
@@ -89,7 +89,7 @@ def _forms(context: Context) -> pl.DataFrame:
 
 
 def _forms_in(booklet: str | None, n_items: int, partition: Partition) -> dict[tuple[str, tuple[int, ...]], int]:
-    given, marks = partition.given(), keyed.keys(0, "form", map(str, range(n_items))).view(np.int64)
+    given, marks = partition.given(), keyed_random.keys(0, "form", map(str, range(n_items))).view(np.int64)
     signature = np.diff(np.append(0, np.cumsum(marks[given.item]))[given.offsets])
     label = as_text(partition.persons([booklet]).to_series()).fill_null("") if booklet else ""
     persons = pl.DataFrame({"signature": signature, "label": label}).with_row_index()

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from eirm_core.data.dataset import Dataset, MissingRules
-from eirm_core.data.layout import Layout
-from eirm_core.data.problems import missing_column, raise_errors
+from eirm_core.assessment.figures.settings import Tables
+from eirm_core.assessment.figures.trends import Scale
+from eirm_core.assessment.linking.conventions import Convention
+from eirm_core.assessment.population.conditioning import Conditioning
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.problems import missing_column, raise_errors
+from eirm_core.data.items.dataset import Dataset, MissingRules
 from eirm_core.errors import DesignError
-from eirm_core.linking.conventions import Convention
-from eirm_core.reporting.settings import Tables
-from eirm_core.reporting.trends import Scale
-from eirm_core.scoring.conditioning import Conditioning
-from eirm_core.scoring.estimators import ScoreMethod
+from eirm_core.results.scores.point_estimates import ScoreMethod
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from eirm_core.engine import Arrays, Piece, Result, Source, Subtotal, grand_total, paired
 from eirm_core.errors import InputError
-from eirm_jobs.faults import Unavailable
+from eirm_jobs.running.faults import Unavailable
 from eirm_jobs.spark.cache import ArrayCache
 from eirm_jobs.spark.executor import OUTCOMES, Work, installed_version
 

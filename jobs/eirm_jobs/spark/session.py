@@ -16,8 +16,8 @@ from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from eirm_core.errors import InputError
-from eirm_jobs.engines import SparkOptions, submitted
-from eirm_jobs.faults import Unavailable
+from eirm_jobs.running.faults import Unavailable
+from eirm_jobs.spark.options import SparkOptions, submitted
 
 EVERYWHERE = {
     "spark.app.name": "eirm",

@@ -8,8 +8,8 @@ from typer import Argument, Option, Typer
 from eirm_core.errors import InputError
 
 if TYPE_CHECKING:
-    from eirm_core.linking.bank import Bank
-    from eirm_pipelines.registry import Registry
+    from eirm_core.assessment.bank.bank import Bank
+    from eirm_pipelines.records.registry import Registry
 
 BANK_HELP = "A cycle's configuration, for its programme's approved bank; or a bank's folder."
 VERSION_HELP = "A version in the registry, in place of the approved one."
@@ -48,17 +48,17 @@ def export(
     version: Annotated[int | None, Option(help=VERSION_HELP)] = None,
 ) -> None:
     """Write the item parameters as another program expects them."""
-    from eirm_core.data.tables import write_csv
-    from eirm_core.linking.conventions import export_parameters
-    from eirm_jobs.publish import require_absent
+    from eirm_core.assessment.linking.conventions import export_parameters
+    from eirm_core.data.readers.tables import write_csv
+    from eirm_jobs.running.drafts import require_absent
 
     require_absent(out)
     write_csv(export_parameters(find_bank(source, version).items, convention), out)
 
 
 def find_bank(place: str, version: int | None) -> "Bank":
-    from eirm_core.linking.bank import load_bank
-    from eirm_pipelines.config import is_configuration
+    from eirm_core.assessment.bank.bank import load_bank
+    from eirm_pipelines.settings.config import is_configuration
 
     if is_configuration(place):
         registry = _registry(Path(place))
@@ -69,7 +69,7 @@ def find_bank(place: str, version: int | None) -> "Bank":
 
 
 def _registry(configuration: Path) -> "Registry":
-    from eirm_pipelines.config import read_cycle
-    from eirm_pipelines.registry import Registry
+    from eirm_pipelines.records.registry import Registry
+    from eirm_pipelines.settings.config import read_cycle
 
     return Registry.of(read_cycle(configuration))

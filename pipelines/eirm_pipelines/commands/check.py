@@ -9,7 +9,7 @@ from eirm_pipelines.commands import options
 
 if TYPE_CHECKING:
     from eirm_core.checks.check import Findings
-    from eirm_pipelines.config import Cycle
+    from eirm_pipelines.settings.config import Cycle
 
 
 def check(
@@ -28,9 +28,9 @@ def check(
 ) -> None:
     """List every problem, and give classical statistics. Exits with 2 if any problem is an error."""
     from eirm_core.checks.check import check as check_input
-    from eirm_core.data.layout import Layout
-    from eirm_pipelines.config import is_configuration, read_cycle
+    from eirm_core.data.files.layout import Layout
     from eirm_pipelines.errors import ConfigurationError
+    from eirm_pipelines.settings.config import is_configuration, read_cycle
 
     layout = Layout(
         id=id,
@@ -65,8 +65,8 @@ def _of_cycle(cycle: "Cycle") -> dict[str, "Findings"]:
     from dataclasses import replace
 
     from eirm_core.checks.check import check as check_input
-    from eirm_jobs.publish import folder_name
-    from eirm_pipelines.suitability import unsuited
+    from eirm_jobs.running.drafts import folder_name
+    from eirm_pipelines.steps.suitability import unsuited
 
     layouts, reports = cycle.layouts(), {}
     for layout, models in layouts.items():
@@ -79,13 +79,13 @@ def _of_cycle(cycle: "Cycle") -> dict[str, "Findings"]:
 
 
 def _save(reports: dict[str, "Findings"], out: Path, inputs: list[str]) -> None:
-    from eirm_core.data.tables import write_csv
-    from eirm_jobs.publish import draft_for, publish_files
+    from eirm_core.data.readers.tables import write_csv
+    from eirm_jobs.running.drafts import deliver_files, draft_for
 
     with draft_for(out) as folder:
         for prefix, findings in reports.items():
             persons = {"unanswered": findings.unanswered} if findings.unanswered.height else {}
             for name, table in (findings.tables | persons).items():
                 write_csv(table, folder / f"{prefix}{name}.csv")
-        publish_files(folder, out, inputs)
+        deliver_files(folder, out, inputs)
     print(f"The tables are in {out}.")

@@ -15,8 +15,8 @@ def compare(
 ) -> None:
     """Show what differs between two runs. That covers settings, item parameters and published figures."""
     from eirm_jobs.compare_runs import compare_runs, write_comparison
-    from eirm_jobs.publish import draft_for, publish_files
     from eirm_jobs.report import REPORT
+    from eirm_jobs.running.drafts import deliver_files, draft_for
 
     changes = compare_runs(before, after)
     for setting, old, new in changes["settings"].rows():
@@ -30,5 +30,5 @@ def compare(
     if out:
         with draft_for(out) as draft:
             write_comparison(changes, f"{before.name} and {after.name}", draft)
-            publish_files(draft, out)
+            deliver_files(draft, out)
         print(f"Report: {out / REPORT}")

@@ -14,9 +14,9 @@ def dashboard(
     """Open the DIF dashboard in MLflow. If there is none, open the tracked runs."""
     import webbrowser
 
-    from eirm_pipelines.config import is_configuration, read_cycle
-    from eirm_pipelines.dashboard import serve
-    from eirm_pipelines.store import Store
+    from eirm_pipelines.records.store import Store
+    from eirm_pipelines.servers.dashboard import serve
+    from eirm_pipelines.settings.config import is_configuration, read_cycle
 
     settings = read_cycle(cycle) if is_configuration(cycle) or cycle.is_file() else None
     store = Store(Path(settings.work) if settings else cycle)

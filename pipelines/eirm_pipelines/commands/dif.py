@@ -41,14 +41,13 @@ def dif(
     master: options.Master = None,
 ) -> None:
     """Test every item in every group for DIF. It needs neither Prefect nor MLflow."""
-    from eirm_core.data.layout import Layout
-    from eirm_core.dif.api import references_of
-    from eirm_core.dif.rules import DifRules
-    from eirm_core.dif.scan import Request
-    from eirm_core.model.specification import Specification
-    from eirm_jobs.engines import SparkOptions
-    from eirm_pipelines.dif.single_scan import scan_and_publish
-    from eirm_pipelines.standalone import Job
+    from eirm_core.assessment.dif.rules import DifRules
+    from eirm_core.assessment.dif.scan import Request, references_of
+    from eirm_core.data.files.layout import Layout
+    from eirm_core.model.request.specification import Specification
+    from eirm_jobs.spark.options import SparkOptions
+    from eirm_pipelines.standalone.job import Job
+    from eirm_pipelines.standalone.scan import scan_into_folder
 
     given: dict = {"flag_by": flag_by, "flag_class": flag_class, "delta": delta, "min_cases": min_cases}
     given |= {"false_discovery_rate": false_discovery_rate, "max_rounds": None if purify else 0}
@@ -60,7 +59,7 @@ def dif(
         id, Layout(response=response, columns=tuple(references), sheet=sheet, encoding=encoding)
     )
     job = Job(data, items, layout, engine, SparkOptions(master), out)
-    scan_and_publish(job, references, request, fit_statistics, free_misfit)
+    scan_into_folder(job, references, request, fit_statistics, free_misfit)
 
 
 def _reference(text: str, groups: list[str]) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from eirm_pipelines.commands import options
 from eirm_pipelines.commands.options import Model
 
 if TYPE_CHECKING:
-    from eirm_core.model.specification import Specification
+    from eirm_core.model.request.specification import Specification
 
 # The specification's own lists would bring Polars into `eirm --help`.
 Method = Literal["mml", "cml", "jml", "gibbs", "pql", "pql2", "mql", "gee", "lmm"]
@@ -78,23 +78,23 @@ def fit(
     """Fit one model, without Prefect or MLflow."""
     specification = _specification(locals())
 
-    from eirm_core.data.layout import Layout
-    from eirm_jobs.engines import SparkOptions
-    from eirm_pipelines.single_fit import fit_and_publish
-    from eirm_pipelines.standalone import Job
+    from eirm_core.data.files.layout import Layout
+    from eirm_jobs.spark.options import SparkOptions
+    from eirm_pipelines.standalone.fit import fit_into_folder
+    from eirm_pipelines.standalone.job import Job
 
     base = Layout(
         item=item, labels=tuple(label or ()), sheet=sheet, encoding=encoding, equivalent_groups=equivalent_groups
     )
     layout = specification.layout(id or specification.person_column(data, base), base)
-    fit_and_publish(Job(data, items, layout, engine, SparkOptions(master), out), specification, anchors)
+    fit_into_folder(Job(data, items, layout, engine, SparkOptions(master), out), specification, anchors)
 
 
 def _specification(given: dict[str, Any]) -> "Specification":
     """From the options that have the name of a setting."""
     from dataclasses import fields
 
-    from eirm_core.model.specification import Mirid, Specification
+    from eirm_core.model.request.specification import Mirid, Specification
 
     stated: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value for name, value in given.items() if value is not None

@@ -41,10 +41,10 @@ def init(
 
     from eirm_core.checks.answer_key import with_key
     from eirm_core.checks.draft import draft
-    from eirm_core.data.layout import Layout
-    from eirm_core.data.problems import counted, listing
-    from eirm_core.data.tables import write_csv
-    from eirm_jobs.publish import draft_for, publish_new
+    from eirm_core.data.files.layout import Layout
+    from eirm_core.data.files.problems import counted, listing
+    from eirm_core.data.readers.tables import write_csv
+    from eirm_jobs.running.drafts import draft_for, publish_new
 
     drafted = draft(data, id, items, Layout(response=response, fields=fields, sheet=sheet, encoding=encoding))
     table, strays = with_key(drafted.items, key) if key else (drafted.items, [])
@@ -68,7 +68,7 @@ def _configuration(drafted: "Draft", data: str, out: Path) -> str:
 
     import yaml
 
-    from eirm_core.data.storage import display
+    from eirm_core.data.files.storage import display
 
     layout = drafted.layout
     reading = {
@@ -100,7 +100,7 @@ def _stated(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _seen_from(folder: Path, place: str) -> str:
     """Relative if the file is in or beside the folder, so that the two can move together."""
-    from eirm_core.data.storage import display, local_path
+    from eirm_core.data.files.storage import display, local_path
 
     path, folder = local_path(place), folder.resolve()
     if path is None:

@@ -10,8 +10,8 @@ from typer import Argument
 def run(cycles: Annotated[list[Path], Argument(help="A cycle's configuration, in YAML; several run in turn.")]) -> None:
     """Run a whole cycle as a Prefect flow, tracked in MLflow."""
     from eirm_jobs.engines import choose_engine
-    from eirm_pipelines.config import read_cycle, require_inputs
-    from eirm_pipelines.orchestration import prefect_server
+    from eirm_pipelines.servers.orchestration import prefect_server
+    from eirm_pipelines.settings.config import read_cycle, require_inputs
 
     # Refuse what we can before the servers take their time to start.
     settings = [read_cycle(path) for path in cycles]
@@ -30,8 +30,8 @@ def run(cycles: Annotated[list[Path], Argument(help="A cycle's configuration, in
 
 def _warm_up(work: Path) -> None:
     """The imports and MLflow's database take about as long as Prefect's server does."""
-    from eirm_pipelines.store import Store
-    from eirm_pipelines.tracking import open_client
+    from eirm_pipelines.records.store import Store
+    from eirm_pipelines.records.tracking import open_client
 
     import_module("eirm_pipelines.flow")
     open_client(Store(work))

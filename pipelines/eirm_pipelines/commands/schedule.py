@@ -15,8 +15,8 @@ def schedule(
     pool: Annotated[str | None, Option(help="Leave the schedule with this Prefect work pool, and exit.")] = None,
 ) -> None:
     """Run cycles on a schedule. Those whose files have arrived are run, and those that are done are skipped."""
-    from eirm_pipelines.config import read_cycle
-    from eirm_pipelines.orchestration import has_server, prefect_server
+    from eirm_pipelines.servers.orchestration import has_server, prefect_server
+    from eirm_pipelines.settings.config import read_cycle
 
     _require_times(cron, timezone)
     path = path.absolute()

@@ -23,9 +23,9 @@ def score(
     scratch: Annotated[str | None, Option(help="For a cluster: a folder or URI that every executor can reach.")] = None,
 ) -> None:
     """Score students with an item bank. Nothing is estimated, so a score does not depend on who else is scored."""
-    from eirm_core.data.problems import counted
-    from eirm_jobs.engines import SparkOptions
+    from eirm_core.data.files.problems import counted
     from eirm_jobs.score import require_new, score_file
+    from eirm_jobs.spark.options import SparkOptions
     from eirm_pipelines import terminal
 
     require_new(out)

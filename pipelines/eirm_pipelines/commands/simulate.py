@@ -16,7 +16,7 @@ def simulate(
     raw: Annotated[bool, Option("--raw", help="Only the latest cycle's unscored answers, and their key.")] = False,
 ) -> None:
     """Make a demonstration. Each cycle gets responses and a configuration; the true parameters are given too."""
-    from eirm_jobs.publish import draft_for, publish_new
+    from eirm_jobs.running.drafts import draft_for, publish_new
 
     with draft_for(folder) as draft:
         if raw:
@@ -30,8 +30,8 @@ def simulate(
 
 
 def _write_raw(folder: Path, n_students: int, n_items: int, seed: int) -> None:
-    from eirm_core.analysis.answer_sheets import answer_sheets
-    from eirm_core.analysis.demonstration import simulate_test
+    from eirm_core.assessment.demo.answer_sheets import answer_sheets
+    from eirm_core.assessment.demo.demonstration import simulate_test
 
     answers, key = answer_sheets(simulate_test(n_students, n_items, seed), seed)
     answers.write_csv(folder / "answers.csv")
@@ -42,7 +42,7 @@ def _write_cycles(folder: Path, n_students: int, n_items: int, seed: int, n_cycl
     """Returns the names of the configurations, the oldest first."""
     from importlib.resources import files
 
-    from eirm_core.analysis.demonstration import LATEST, simulate_test
+    from eirm_core.assessment.demo.demonstration import LATEST, simulate_test
 
     template, names = (files("eirm_pipelines") / "demonstration.yaml").read_text("utf-8"), []
     for year in range(LATEST - n_cycles + 1, LATEST + 1):

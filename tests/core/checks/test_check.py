@@ -6,11 +6,11 @@ from scipy.sparse.csgraph import connected_components
 
 from datasets import outside
 from eirm_core.checks.check import check
-from eirm_core.data import partitioning
-from eirm_core.data.layout import Decision, Layout, Thresholds
+from eirm_core.data.datasets import partitioning
+from eirm_core.data.files.layout import Decision, Layout, Thresholds
 from eirm_core.engine import Threads
 from eirm_core.errors import DataError
-from eirm_core.model.specification import Specification
+from eirm_core.model.request.specification import Specification
 from eirm_jobs.ingest import ingest
 
 N = 900

@@ -5,7 +5,7 @@ import pytest
 
 from datasets import TOENAIL, VERBAL, outside
 from eirm_core.checks.draft import draft
-from eirm_core.data.layout import Layout
+from eirm_core.data.files.layout import Layout
 from eirm_core.errors import DataError
 
 

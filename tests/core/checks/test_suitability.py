@@ -7,7 +7,7 @@ import pytest
 import oracle
 from command_line import eirm
 from eirm_core import InputError, check, fit
-from eirm_core.model.specification import Specification
+from eirm_core.model.request.specification import Specification
 
 rng = np.random.default_rng(0)
 N = 200

@@ -8,8 +8,8 @@ import pytest
 
 import oracle
 from eirm_core import InputError, Layout, check, fit
-from eirm_core.data.layout import Decision, Trailing
-from eirm_core.model.specification import Specification
+from eirm_core.data.files.layout import Decision, Trailing
+from eirm_core.model.request.specification import Specification
 
 rng = np.random.default_rng(0)
 N = 100

@@ -3,11 +3,11 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from eirm_core.data.dataset import MissingRules
-from eirm_core.data.layout import Layout
+from eirm_core.data.datasets.partitioning import partition
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.problems import DataProblems
+from eirm_core.data.items.dataset import MissingRules
 from eirm_core.data.load import load
-from eirm_core.data.partitioning import partition
-from eirm_core.data.problems import DataProblems
 from eirm_core.errors import DataError
 
 SMALL = pl.DataFrame({"id": [1, 2, 3], "school": [7, 8, 7], "w": [1.0, 2, 3], "Q1": [0, 1, 1], "Q2": [1, None, 0]})

@@ -5,8 +5,8 @@ import pyreadstat
 import pytest
 
 from datasets import TOENAIL, VERBAL
-from eirm_core.data.dataset import MissingRules
-from eirm_core.data.layout import Layout, Trailing
+from eirm_core.data.files.layout import Layout, Trailing
+from eirm_core.data.items.dataset import MissingRules
 from eirm_core.data.load import load
 from eirm_core.errors import DataError
 

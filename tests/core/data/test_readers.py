@@ -13,12 +13,12 @@ import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from eirm_core.data.layout import Layout
+from eirm_core.data.files.layout import Layout
+from eirm_core.data.files.text import as_code
 from eirm_core.data.load import load
 from eirm_core.data.readers import open_table, parquet, read_whole
 from eirm_core.data.readers.delimited import Dialect, TextSlice
-from eirm_core.data.tables import read_table, write_csv
-from eirm_core.data.text import as_code
+from eirm_core.data.readers.tables import read_table, write_csv
 from eirm_core.errors import DataError
 
 ITEMS = pl.DataFrame({"item": ["Q1", "Q2"], "key": [None, "B"], "omitted": ["9", "X"], "max_score": [2, 1]})

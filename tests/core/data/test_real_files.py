@@ -4,9 +4,9 @@ from polars.testing import assert_frame_equal
 
 import eirm_core
 from datasets import outside
-from eirm_core.data.layout import Layout
+from eirm_core.data.files.layout import Layout
 from eirm_core.data.load import load
-from eirm_core.data.tables import read_table
+from eirm_core.data.readers.tables import read_table
 
 
 def test_timss_gives_one_calibration_from_spss_and_from_csv(sheet):

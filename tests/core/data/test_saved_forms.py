@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from eirm_core.data.layout import Layout
+from eirm_core.data.files.layout import Layout
 from eirm_core.data.load import load
 from eirm_core.data.readers import delimited
 from eirm_core.errors import DataError

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eirm_core.checks.check import check
-from eirm_core.data.dataset import MissingRules
-from eirm_core.data.layout import Decision, Layout, Trailing
+from eirm_core.data.files.layout import Decision, Layout, Trailing
+from eirm_core.data.items.dataset import MissingRules
 from eirm_core.data.load import load
 from eirm_core.errors import DataError
 

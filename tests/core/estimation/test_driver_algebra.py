@@ -7,9 +7,9 @@ from scipy import sparse
 
 import oracle
 from eirm_core import InputError, fit
-from eirm_core.estimation.curvature import Curvature
-from eirm_core.estimation.shared_effects import EffectPosterior, Shared
-from eirm_core.model.linear_algebra import sparse_cholesky
+from eirm_core.estimation.marginal.shared_effects import EffectPosterior, Shared
+from eirm_core.likelihood.curvature import Curvature
+from eirm_core.linear_algebra import sparse_cholesky
 
 
 @pytest.mark.parametrize("n", [20, 400])

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 import oracle
 from eirm_core import fit
 from eirm_core.engine import Threads
-from eirm_core.estimation.objective import Objective
-from eirm_core.integration.integral import Need
+from eirm_core.likelihood.objective import Objective
+from eirm_core.likelihood.persons.integral import Need
 
 
 def by_differences(solution):

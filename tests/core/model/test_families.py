@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import oracle
-from eirm_core.model.families import Adjacent, Baseline, Cumulative, Guessing, Logit, Probit, Sequential
+from eirm_core.model.items.families import Adjacent, Baseline, Cumulative, Guessing, Logit, Probit, Sequential
 
 CDFS = {Logit(): special.expit, Probit(): special.ndtr}
 FAMILIES = [

@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 import eirm_core
-from eirm_core.analysis.demonstration import simulate_test
+from eirm_core.assessment.demo.demonstration import simulate_test
 from eirm_core.checks.check import check
-from eirm_core.data.layout import Layout
+from eirm_core.data.files.layout import Layout
 from eirm_core.plots import figures
 from eirm_core.plots.chart import Axis, Chart
 from eirm_core.plots.report import report

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from eirm_core import Fit, InputError, Layout, fit, load_fit
-from eirm_core.data.layout import Decision, Trailing
+from eirm_core.data.files.layout import Decision, Trailing
 from verbal_aggression import ITEMS, NAMES, SCHOOLS, WIDE, fitted
 
 FORMULA = "~ btype + Anger + (1 | id) + (1 | item) + (1 | school)"

@@ -7,13 +7,13 @@ import numpy as np
 
 from eirm_core import Layout, Tables, fit, scan_dif
 from eirm_core.engine import Threads
-from eirm_core.model.specification import Specification
-from eirm_jobs.datasets import stored_dataset
+from eirm_core.model.request.specification import Specification
+from eirm_jobs.ingest.datasets import stored_dataset
 from eirm_jobs.publication import banking
 from eirm_jobs.publication.context import Context
 from eirm_jobs.publication.sequence import publish
 from eirm_jobs.publication.settings import Publication
-from eirm_jobs.reuse import Steps
+from eirm_jobs.running.reuse import Steps
 from programme import answered, students, true_items
 
 HERE = Path(__file__).parent

@@ -1,1 +1,0 @@
-"""What users do with a fit: score, test, compare, predict and simulate."""

@@ -1,0 +1,1 @@
+"""Work that takes several fits, several cycles or an item bank."""

@@ -1,0 +1,1 @@
+"""The item bank, and scoring from it."""

@@ -1,0 +1,1 @@
+"""A simulated programme whose truth is known."""

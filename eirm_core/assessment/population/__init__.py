@@ -1,0 +1,1 @@
+"""The conditioning model from which published plausible values are drawn."""

@@ -1,0 +1,1 @@
+"""Persons in partitions: held in memory, stored in Parquet, or seen through a view."""

@@ -1,0 +1,1 @@
+"""Paths, text and columns: what any input is, before it means responses."""

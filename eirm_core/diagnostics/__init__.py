@@ -1,1 +1,0 @@
-"""How well a fitted model describes each item and each person."""

@@ -1,0 +1,1 @@
+"""What all methods of estimation start from and end in."""

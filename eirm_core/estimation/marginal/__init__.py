@@ -1,0 +1,1 @@
+"""Marginal maximum likelihood: the optimiser, Laplace's method and the standard errors."""

@@ -1,0 +1,1 @@
+"""The sums of products of scores that Louis' identity needs."""

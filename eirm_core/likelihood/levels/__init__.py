@@ -1,0 +1,1 @@
+"""Integrals over the effects of schools and classes, and sums over latent classes."""

@@ -1,0 +1,1 @@
+"""Rules that integrate over one person's abilities."""

@@ -1,0 +1,1 @@
+"""A request laid over a dataset, as named columns on items and on persons."""

@@ -1,0 +1,1 @@
+"""The map from the free parameters to all that the likelihood reads."""

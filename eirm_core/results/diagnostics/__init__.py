@@ -1,0 +1,1 @@
+"""How well a fit describes each item, each pair of items and each person."""

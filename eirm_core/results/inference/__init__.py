@@ -1,0 +1,1 @@
+"""Tests, intervals, comparisons of fits, and the summary."""

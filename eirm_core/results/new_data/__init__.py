@@ -1,0 +1,1 @@
+"""A fit laid over data that it was not made from."""

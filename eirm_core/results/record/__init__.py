@@ -1,0 +1,1 @@
+"""What a fit consists of, and its files."""

@@ -1,0 +1,1 @@
+"""Persons' scores and plausible values."""

@@ -1,1 +1,0 @@
-"""Scores and plausible values, given the item parameters."""

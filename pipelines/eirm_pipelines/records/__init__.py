@@ -1,0 +1,1 @@
+"""What MLflow keeps: runs, DIF scans and item banks."""

@@ -1,0 +1,1 @@
+"""`eirm fit` and `eirm dif`, which go from files to a folder with no server."""

@@ -1,0 +1,1 @@
+"""The steps of a cycle that are watched and recorded."""

@@ -17,8 +17,8 @@ from eirm_core.engine import Engine, Threads
 from eirm_core.errors import listed
 from eirm_core.likelihood.objective import Step
 from eirm_core.model.loading import load_for
-from eirm_core.model.request.methods import CorrelationName, MethodName
-from eirm_core.model.request.specification import LinkName, Mirid, ModelName, RotationName, Specification
+from eirm_core.model.request.choices import CorrelationName, LinkName, MethodName, ModelName, RotationName
+from eirm_core.model.request.specification import Mirid, Specification
 from eirm_core.results.calibrate import calibrate
 from eirm_core.results.fit import Fit
 

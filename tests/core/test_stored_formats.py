@@ -1,6 +1,7 @@
 """What an earlier release stored opens whole."""
 
 import json
+import shutil
 
 import polars as pl
 import pytest
@@ -8,7 +9,7 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 from datasets import ROOT
-from eirm_core import conversion_table, load_bank, load_dif, load_fit, scan_dif
+from eirm_core import InputError, conversion_table, load_bank, load_dif, load_fit, scan_dif
 from eirm_core.assessment.bank import bank as banks
 from eirm_core.plots.dif import dif_page
 from eirm_core.results.record import files
@@ -54,3 +55,16 @@ def test_a_bank_of_format_1_keeps_its_figures_and_takes_another_cycle(tmp_path):
     trend = programme.table("tables/trends").filter(by="all", statistic="mean").row(0, named=True)
     assert trend["earlier"] == pytest.approx(500)
     assert trend["lower"] < 0 < trend["upper"]
+
+
+@pytest.mark.parametrize(("name", "load"), [("fit", load_fit), ("dif", load_dif), ("bank", load_bank)])
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_a_table_that_was_cut_short_is_named_in_any_folder_and_format(name, load, saved_again, tmp_path):
+    if saved_again:
+        load(FOLDER / name).save(tmp_path)
+    else:
+        shutil.copytree(FOLDER / name, tmp_path, dirs_exist_ok=True)
+    table = min(tmp_path.rglob("*.parquet"))
+    table.write_bytes(table.read_bytes()[:-20])
+    with pytest.raises(InputError, match=f"{table.name} is not as it was written"):
+        load(tmp_path)

@@ -11,7 +11,8 @@ import pytest
 from command_line import eirm, snapshot
 from datasets import TOENAIL, VERBAL
 from eirm_core import load_fit
-from eirm_core.model.request.specification import ModelName, Specification
+from eirm_core.model.request.choices import ModelName
+from eirm_core.model.request.specification import Specification
 from eirm_pipelines.commands import fit as command
 from spark_cluster import shared_session
 

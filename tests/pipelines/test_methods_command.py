@@ -8,7 +8,8 @@ import pytest
 
 from command_line import eirm
 from datasets import TOENAIL, VERBAL
-from eirm_core.model.request.methods import METHODS, CorrelationName, MethodName
+from eirm_core.model.request.choices import CorrelationName, MethodName
+from eirm_core.model.request.methods import METHODS
 from eirm_pipelines.commands import fit as command
 from eirm_pipelines.errors import ConfigurationError
 from eirm_pipelines.settings.config import read_cycle

@@ -1,7 +1,6 @@
 """An item bank as one cycle left it: all that linking and scoring need later. No student is in it."""
 
 import hashlib
-import io
 import json
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass, fields, replace
@@ -20,13 +19,16 @@ from eirm_core.data.files.problems import listing
 from eirm_core.data.files.text import fold
 from eirm_core.data.items.dataset import KINDS, Dataset, MissingRules
 from eirm_core.data.load import load
+from eirm_core.data.readers.folders import FolderFormat
 from eirm_core.engine import Engine, Threads
 from eirm_core.errors import DataError
 from eirm_core.model.items.curves import Normal
 from eirm_core.results.scores.point_estimates import ScoreMethod, column_name
 
-FORMAT_VERSION = 2
-RECORD, ORDER = "bank.json", "order.parquet"
+FORMAT = FolderFormat(
+    "an item bank", "bank.json", version=2, remedy="Restore it; to change a bank, run its cycle again.", sealed=True
+)
+ORDER = "order.parquet"
 CODES = (*KINDS, "labels")
 
 
@@ -72,14 +74,8 @@ class Bank:
         return hashlib.sha256(json.dumps([self._facts(), tables]).encode()).hexdigest()
 
     def save(self, folder: storage.Uri) -> None:
-        checksums = {}
-        for name in TABLES:
-            getattr(self, name).write_parquet(buffer := io.BytesIO())
-            storage.write_bytes(storage.join(folder, f"{name}.parquet"), buffer.getbuffer())
-            checksums[name] = hashlib.sha256(buffer.getbuffer()).hexdigest()
-        record = {"format_version": FORMAT_VERSION, "digest": self.digest, **self._facts(), "checksums": checksums}
-        text = json.dumps(record | {"seal": _seal(record)}, indent=1, ensure_ascii=False)
-        storage.write_bytes(storage.join(folder, RECORD), text.encode())
+        files = {f"{name}.parquet": getattr(self, name) for name in TABLES}
+        FORMAT.write(folder, {"digest": self.digest, **self._facts()}, files)
 
     def score(self, data: Any, method: ScoreMethod | None = None, *, id: str | None = None) -> pl.DataFrame:
         """From raw answers in a frame or file: the id, and for each domain theta, se, score and score_se."""
@@ -146,32 +142,18 @@ FACTS = tuple(field.name for field in fields(Bank) if field.name not in (*TABLES
 
 
 def load_bank(folder: storage.Uri) -> Bank:
-    name = storage.display(folder)
-    if not storage.is_file(storage.join(folder, RECORD)):
-        raise DataError(f"{name} is not an item bank: it has no {RECORD}. Name the folder 'bank' of a cycle's results.")
-    changed = DataError(
-        f"The bank in {name} is not as it was written. Restore it; to change a bank, run its cycle again."
-    )
-    try:
-        record = json.loads(storage.read_bytes(storage.join(folder, RECORD)))
-        newer, seal = record["format_version"] > FORMAT_VERSION, record.pop("seal")
-    except (ValueError, KeyError, TypeError):
-        raise changed from None
-    if newer:
-        raise DataError(f"The bank in {name} was saved in a newer format. Upgrade eirm.")
-    files = {table: storage.read_bytes(storage.join(folder, f"{table}.parquet")) for table in TABLES}
-    checksums = {table: hashlib.sha256(file).hexdigest() for table, file in files.items()}
-    if seal != _seal(record) or record["checksums"] != checksums:
-        raise changed
-    tables: dict[str, Any] = {table: pl.read_parquet(file) for table, file in files.items()}
-    bank = replace(
-        Bank(**{fact: record[fact] for fact in FACTS}, **tables, folder=storage.absolute(folder)),
-        target=Normal(**record["target"]),
-        scales={domain: Scale(**scale) for domain, scale in record["scales"].items()},
-        populations={domain: Normal(**normal) for domain, normal in record["populations"].items()},
-        missing=MissingRules(**record["missing"]),
-    )
-    if record["format_version"] == 1:
+    """Reads the folder `bank` of a cycle's results. A bank that was changed since is refused."""
+    with FORMAT.opened(folder) as saved:
+        record = saved.record
+        tables: dict[str, Any] = {table: saved.table(f"{table}.parquet") for table in TABLES}
+        bank = replace(
+            Bank(**{fact: record[fact] for fact in FACTS}, **tables, folder=storage.absolute(folder)),
+            target=Normal(**record["target"]),
+            scales={domain: Scale(**scale) for domain, scale in record["scales"].items()},
+            populations={domain: Normal(**normal) for domain, normal in record["populations"].items()},
+            missing=MissingRules(**record["missing"]),
+        )
+    if saved.version == 1:
         bank = _from_first_format(bank)
     vars(bank)["digest"] = record["digest"]  # another release of Polars might print the tables differently
     return bank
@@ -201,7 +183,3 @@ def on_scale(scores: pl.DataFrame, scales: dict[str, Scale]) -> pl.DataFrame:
         added = {score: scale.intercept + scale.slope * scores[theta], error: scale.slope * scores[se]}
         scores = scores.with_columns(**added)
     return scores
-
-
-def _seal(record: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(record).encode()).hexdigest()

@@ -12,7 +12,8 @@ from eirm_core.data.files.layout import Layout
 from eirm_core.data.items.dataset import Dataset, MissingRules
 from eirm_core.engine import Engine, Threads
 from eirm_core.model.loading import load_for
-from eirm_core.model.request.specification import ModelName, Specification
+from eirm_core.model.request.choices import ModelName
+from eirm_core.model.request.specification import Specification
 
 
 def scan_dif(

@@ -1,20 +1,19 @@
 """A DIF scan, as users see it and as it is stored."""
 
-import io
-import json
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
-from importlib.metadata import version
+from typing import Any
 
 import polars as pl
 
 from eirm_core.assessment.dif.rules import DifRules
 from eirm_core.data.files import storage
+from eirm_core.data.readers.folders import FolderFormat, with_tuples
 from eirm_core.data.readers.tables import write_csv
-from eirm_core.errors import DataError
 
-FORMAT_VERSION = 2
+FORMAT = FolderFormat("a DIF scan", "dif.json", version=2)
 TABLES = ("table", "groups", "facets", "curves")
+FACTS = ("converged", "settings", "notes")
 CSV_FILES = {"groups": "groups.csv", "facets": "facets.csv", "table": "dif.csv"}
 
 
@@ -73,26 +72,15 @@ class Dif:
 
     def save(self, folder: storage.Uri) -> None:
         """Writes dif.csv, groups.csv, facets.csv and what `load_dif` reads. None describes a person."""
-        for name in TABLES:
-            getattr(self, name).write_parquet(buffer := io.BytesIO())
-            storage.write_bytes(storage.join(folder, "tables", f"{name}.parquet"), buffer.getbuffer())
         for name, file in CSV_FILES.items():
             write_csv(getattr(self, name), storage.join(folder, file))
-        record = {"format_version": FORMAT_VERSION, "eirm_version": version("eirm"), "converged": self.converged}
-        record |= {"rules": asdict(self.rules), "settings": self.settings, "notes": self.notes}
-        storage.write_bytes(storage.join(folder, "dif.json"), json.dumps(record, indent=1, ensure_ascii=False).encode())
+        facts = {name: getattr(self, name) for name in FACTS} | {"rules": asdict(self.rules)}
+        FORMAT.write(folder, facts, {f"tables/{name}.parquet": getattr(self, name) for name in TABLES})
 
 
 def load_dif(folder: storage.Uri) -> Dif:
-    if not storage.is_file(storage.join(folder, "dif.json")):
-        raise DataError(f"{storage.display(folder)} is not a DIF scan: it has no dif.json. Name the scan's folder.")
-    record = json.loads(storage.read_bytes(storage.join(folder, "dif.json")))
-    if record["format_version"] > FORMAT_VERSION:
-        raise DataError(
-            f"{storage.display(folder)} was saved by eirm {record['eirm_version']} in a newer format. Upgrade eirm."
-        )
-    files = {name: storage.join(folder, "tables", f"{name}.parquet") for name in TABLES}
-    tables = {name: pl.read_parquet(storage.read_bytes(file)) for name, file in files.items()}
-    rules = {name: tuple(value) if isinstance(value, list) else value for name, value in record["rules"].items()}
-    facts = {name: record[name] for name in ("settings", "converged", "notes")}
-    return Dif(**tables, rules=DifRules(**rules), **facts)  # type: ignore[arg-type]
+    """Reads what `Dif.save` wrote."""
+    with FORMAT.opened(folder) as saved:
+        parts: dict[str, Any] = {name: saved.table(f"tables/{name}.parquet") for name in TABLES}
+        parts |= {name: saved.record[name] for name in FACTS}
+        return Dif(**parts, rules=DifRules(**with_tuples(saved.record["rules"])))

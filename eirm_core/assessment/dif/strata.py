@@ -12,8 +12,8 @@ from scipy import sparse
 from eirm_core.arrays import summing
 from eirm_core.assessment.dif import kernels
 from eirm_core.assessment.dif.sample import GroupSample, max_scores
+from eirm_core.data.datasets.booklets import booklet_keys
 from eirm_core.engine import Arrays, Engine
-from eirm_core.results.diagnostics.kernels import pattern_keys
 
 MIN_BOOKLET = 10  # persons; a rarer set of items would give hardly a stratum with both groups
 MAX_ENTRIES = 8_000_000  # in one table; the most common booklets come first
@@ -101,7 +101,7 @@ class ScoreStrata:
 
 
 def _keys(item_keys: np.ndarray, arrays: Arrays) -> np.ndarray:
-    return pattern_keys(arrays["offsets"], arrays["item"], item_keys)
+    return booklet_keys(arrays["offsets"], arrays["item"], item_keys)
 
 
 def _booklets(group_of: np.ndarray, item_keys: np.ndarray, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:

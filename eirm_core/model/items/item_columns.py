@@ -6,7 +6,7 @@ import polars as pl
 
 from eirm_core.data.files.columns import as_number
 from eirm_core.errors import DataError, DesignError, listed
-from eirm_core.model.request.specification import LinkName
+from eirm_core.model.request.choices import LinkName
 
 DIFFICULTIES, SLOPES, VALUES = r"^b\d*$", r"^(se_)?a\d*$", r"^([ab]\d*|c)$"
 POPULATION = ("population_mean", "population_sd")

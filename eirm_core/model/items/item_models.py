@@ -8,8 +8,9 @@ import polars as pl
 
 from eirm_core.errors import DesignError
 from eirm_core.model.items.families import Adjacent, Baseline, Cumulative, Family, Guessing, Logit, Probit, Sequential
+from eirm_core.model.request.choices import ModelName
 from eirm_core.model.request.classes_and_bundles import members_of
-from eirm_core.model.request.specification import ModelName, Specification
+from eirm_core.model.request.specification import Specification
 
 FREE_SLOPE = ("2pl", "3pl", "gpcm", "grm", "nominal", "2pl bundle")
 POLYTOMOUS: dict[str, type[Family]] = {"grm": Cumulative, "sequential": Sequential, "nominal": Baseline}

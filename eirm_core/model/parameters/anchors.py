@@ -13,7 +13,7 @@ from eirm_core.model.design.design import Design
 from eirm_core.model.items.item_columns import LOGITS_PER_UNIT, VALUES, checked, links_of
 from eirm_core.model.items.item_models import POLYTOMOUS
 from eirm_core.model.parameters.builder import ParameterBuilder
-from eirm_core.model.request.specification import LinkName
+from eirm_core.model.request.choices import LinkName
 
 AGREEMENT = 0.02  # logits; published parameters are rounded
 

@@ -1,12 +1,8 @@
 """What each method of estimation honours, and what its fits can do."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from eirm_core.errors import DesignError, InputError
-
-MethodName = Literal["mml", "cml", "jml", "gibbs", "pql", "pql2", "mql", "gee", "lmm"]
-CorrelationName = Literal["exchangeable", "unstructured", "independence"]
 
 ALWAYS = ("method", "model", "formula", "missing")
 NOT_FOR_MML = ("reml", "correlation", "chains", "draws", "warmup", "variance_prior")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import MISSING, dataclass, field, fields, replace
 from numbers import Integral, Real
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from eirm_core.data.files.arguments import require_text
 from eirm_core.data.files.layout import Layout
@@ -13,11 +13,8 @@ from eirm_core.data.items.dataset import MissingRules
 from eirm_core.data.load import column_names
 from eirm_core.errors import DesignError
 from eirm_core.formula.parse import parse
-from eirm_core.model.request.methods import METHODS, CorrelationName, Method, MethodName
-
-ModelName = Literal["rasch", "2pl", "3pl", "pcm", "rsm", "gpcm", "grm", "sequential", "nominal"]
-LinkName = Literal["logit", "probit"]
-RotationName = Literal["varimax", "oblimin", "none"]
+from eirm_core.model.request.choices import CorrelationName, LinkName, MethodName, ModelName, RotationName
+from eirm_core.model.request.methods import METHODS, Method
 
 CLASS = "class"  # what formulas call a mixture's latent class
 

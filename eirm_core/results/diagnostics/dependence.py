@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from eirm_core.arrays import summing
+from eirm_core.data.datasets.booklets import booklet_keys, item_keys
 from eirm_core.engine import Arrays, Engine, Threads
 from eirm_core.errors import DesignError
 from eirm_core.results.diagnostics import kernels
@@ -61,7 +62,7 @@ def _products(
     """Of (x - E)(x - E)', only E E' needs the whole posterior; persons who took the same items share that sum."""
     expected, expected_square = kernels.posterior_means(offsets, cell, posterior, mean)
     weight, ones, sums = np.repeat(weights, np.diff(offsets)), np.ones(len(cell)), pair_sums(offsets, cell, len(mean))
-    keys = kernels.pattern_keys(offsets, cell, np.random.default_rng(0).integers(2**64, size=len(mean), dtype="u8"))
+    keys = booklet_keys(offsets, cell, item_keys(len(mean)))
     _, first, pattern = np.unique(keys, return_index=True, return_inverse=True)
     half = sums(weight * score, score / 2 - expected)
     kernels.add_products(offsets, cell, first, summing(pattern, weights=weights) @ posterior, mean, half)

@@ -6,16 +6,6 @@ from eirm_core.compiled import kernel
 
 
 @kernel
-def pattern_keys(offsets: np.ndarray, item: np.ndarray, item_keys: np.ndarray) -> np.ndarray:
-    """The sum of random keys tells which items a person was given."""
-    keys = np.zeros(len(offsets) - 1, np.uint64)
-    for person in range(len(keys)):
-        for response in range(offsets[person], offsets[person + 1]):
-            keys[person] += item_keys[item[response]]
-    return keys
-
-
-@kernel
 def has_repeats(offsets: np.ndarray, item: np.ndarray, n_items: int) -> bool:
     latest = np.full(n_items, -1)
     for person in range(len(offsets) - 1):

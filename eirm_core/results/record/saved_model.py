@@ -10,6 +10,7 @@ from eirm_core.data.files import storage
 from eirm_core.data.files.layout import Layout, Thresholds, Trailing
 from eirm_core.data.items.dataset import Dataset
 from eirm_core.data.items.item_table import RULE_COLUMNS
+from eirm_core.data.readers.folders import with_tuples
 from eirm_core.model.model import Model
 from eirm_core.model.request.placement import DIMENSION, STEP, variables_of
 
@@ -125,10 +126,6 @@ class SavedModel:
         parts = dict[str, Any](record, layout=Layout(**layout), items=items)
         parts["level_covariances"] = [LevelCovariance(**block) for block in parts.pop(LEVEL_COVARIANCES)]
         return cls(**parts)
-
-
-def with_tuples(record: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in record.items()}
 
 
 def _labels(dataset: Dataset) -> tuple[str, ...]:

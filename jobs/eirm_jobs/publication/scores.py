@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from eirm_core import keyed_random
 from eirm_core.assessment.bank.bank import on_scale
 from eirm_core.assessment.bank.conversion import conversion_table
 from eirm_core.assessment.figures.trends import Scale
 from eirm_core.assessment.linking.anchored_scores import anchored_scores
+from eirm_core.data.datasets.booklets import booklet_keys, item_keys
 from eirm_core.data.files.columns import as_text
 from eirm_core.data.items.dataset import Partition
 from eirm_core.model.items.curves import Normal
@@ -89,8 +89,8 @@ def _forms(context: Context) -> pl.DataFrame:
 
 
 def _forms_in(booklet: str | None, n_items: int, partition: Partition) -> dict[tuple[str, tuple[int, ...]], int]:
-    given, marks = partition.given(), keyed_random.keys(0, "form", map(str, range(n_items))).view(np.int64)
-    signature = np.diff(np.append(0, np.cumsum(marks[given.item]))[given.offsets])
+    given = partition.given()
+    signature = booklet_keys(given.offsets, given.item, item_keys(n_items))
     label = as_text(partition.persons([booklet]).to_series()).fill_null("") if booklet else ""
     persons = pl.DataFrame({"signature": signature, "label": label}).with_row_index()
     forms = (

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from eirm_core.errors import InputError
+from eirm_core.model.request.choices import ModelName
 from eirm_pipelines.commands import options
-from eirm_pipelines.commands.options import Model
 
 
 def dif(
@@ -21,7 +21,7 @@ def dif(
     reference: Annotated[
         list[str] | None, Option(help="The reference group, or COLUMN=VALUE for each. By default the largest.")
     ] = None,
-    model: Annotated[Model, Option(case_sensitive=False, metavar="NAME", help="As for 'eirm fit'.")] = "2pl",
+    model: Annotated[ModelName, Option(case_sensitive=False, metavar="NAME", help="As for 'eirm fit'.")] = "2pl",
     weight: options.Weight = None,
     cluster: options.Cluster = None,
     anchor: Annotated[list[str] | None, Option(help="An item taken to be free of DIF; repeat it.")] = None,

@@ -1,19 +1,15 @@
 """`eirm fit`"""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from eirm_core.errors import InputError
+from eirm_core.model.request.choices import CorrelationName, LinkName, MethodName, ModelName, RotationName
 from eirm_pipelines.commands import options
-from eirm_pipelines.commands.options import Model
 
 if TYPE_CHECKING:
     from eirm_core.model.request.specification import Specification
-
-# The specification's own lists would bring Polars into `eirm --help`.
-Method = Literal["mml", "cml", "jml", "gibbs", "pql", "pql2", "mql", "gee", "lmm"]
-Correlation = Literal["exchangeable", "unstructured", "independence"]
 
 
 def fit(
@@ -26,7 +22,7 @@ def fit(
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
     model: Annotated[
-        Model,
+        ModelName,
         Option(
             case_sensitive=False, metavar="NAME", help="rasch, 2pl, 3pl, pcm, rsm, gpcm, grm, sequential or nominal."
         ),
@@ -36,9 +32,11 @@ def fit(
     guessing: Annotated[str | None, Option(help="A formula for guessing.")] = None,
     slope_prior: Annotated[tuple[float, float] | None, Option(help="The mean and SD of a normal prior.")] = None,
     guessing_prior: Annotated[tuple[float, float], Option(help="The shapes of a Beta prior.")] = (5.0, 17.0),
-    link: Annotated[Literal["logit", "probit"], Option(help="probit is the normal ogive.")] = "logit",
+    link: Annotated[
+        LinkName, Option(help="probit is the normal ogive, and cloglog the complementary log-log.")
+    ] = "logit",
     factors: Annotated[int | None, Option(min=1, help="The number of exploratory factors.")] = None,
-    rotation: Annotated[Literal["varimax", "oblimin", "none"], Option(help="Of the factors.")] = "oblimin",
+    rotation: Annotated[RotationName, Option(help="Of the factors.")] = "oblimin",
     weight: options.Weight = None,
     school_weight: Annotated[str | None, Option(help="The column of the schools' own weights.")] = None,
     group: Annotated[str | None, Option(help="Each value of this column gets a mean and a variance.")] = None,
@@ -63,10 +61,11 @@ def fit(
     starts: Annotated[int, Option(min=1, help="Of a mixture.")] = 12,
     seed: Annotated[int, Option(help="Of whatever is drawn at random.")] = 1,
     method: Annotated[
-        Method, Option(case_sensitive=False, metavar="NAME", help="mml, cml, jml, gibbs, pql, pql2, mql, gee or lmm.")
+        MethodName,
+        Option(case_sensitive=False, metavar="NAME", help="mml, cml, jml, gibbs, pql, pql2, mql, gee or lmm."),
     ] = "mml",
     reml: Annotated[bool, Option("--reml", help="Restricted estimation, for lmm, pql, pql2 and mql.")] = False,
-    correlation: Annotated[Correlation, Option(help="The working correlation of gee.")] = "exchangeable",
+    correlation: Annotated[CorrelationName, Option(help="The working correlation of gee.")] = "exchangeable",
     chains: Annotated[int, Option(min=1, help="Of gibbs.")] = 4,
     draws: Annotated[int, Option(min=1, help="That each chain keeps.")] = 1000,
     warmup: Annotated[int, Option(min=1, help="Draws that each chain drops first.")] = 500,

@@ -1,14 +1,11 @@
 """The options that several commands have."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Option
 
 from eirm_jobs.engines import EngineName
-
-# The specification's own list would bring Polars into `eirm --help`.
-Model = Literal["rasch", "2pl", "3pl", "pcm", "rsm", "gpcm", "grm", "sequential", "nominal"]
 
 Results = Annotated[Path, Option(help="The folder for the results.")]
 Items = Annotated[str | None, Option(help="The item table, or a pattern for the item columns such as 'Q*'.")]

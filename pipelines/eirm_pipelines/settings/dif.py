@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from eirm_core.assessment.dif.rules import DifRules
 from eirm_core.data.files.layout import Layout
-from eirm_core.model.request.specification import ModelName, Specification
+from eirm_core.model.request.choices import ModelName
+from eirm_core.model.request.specification import Specification
 from eirm_pipelines.errors import ConfigurationError
 
 Figure = Literal[

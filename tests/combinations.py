@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 import oracle
 from eirm_core import Layout, MissingRules, fit
@@ -53,7 +52,9 @@ def draw_features(random):
     family, treatment = one(*FAMILIES), lambda: one("wrong", "left_out")
     return Features(
         family=family,
-        link=one("logit", "logit", "probit") if family in ("rasch", "2pl", "3pl", "grm", "sequential") else "logit",
+        link=one("logit", "logit", "logit", "logit", "probit", "cloglog")
+        if family in ("rasch", "2pl", "3pl", "grm", "sequential")
+        else "logit",
         n_domains=one(1, 2, p=[0.9, 0.1]),
         predictors=one((), (), ("x",), ("factor(sex)",), ("year", "factor(sex)"), ("offset(x)",), ("x:domain",)),
         schools=one("none", "none", "effect", "cluster", "both"),
@@ -93,7 +94,7 @@ class Test:
             for b, top in zip(random.normal(0, 0.7, k), self.top, strict=True)
         ]
         self.items = oracle.item_table(k, domain=np.array(["m", "r"])[domain], max_score=self.top)
-        cdf, c = special.ndtr if features.link == "probit" else special.expit, 0.2 * (features.family == "3pl")
+        cdf, c = oracle.CDFS[features.link], 0.2 * (features.family == "3pl")
         curves = [CURVES.get(features.family, "adjacent") if top > 1 else "binary" for top in self.top]
         scores = [
             oracle.draw(random, oracle.probabilities(curve, theta[:, d], a, b, c, cdf))

@@ -5,6 +5,7 @@ import polars as pl
 from scipy import optimize, special, stats
 
 GRID = np.linspace(-9, 9, 241)
+CDFS = {"logit": special.expit, "probit": special.ndtr, "cloglog": stats.gumbel_l.cdf}
 
 
 def probabilities(model, theta, a, b, c=0.0, cdf=special.expit):

@@ -80,8 +80,8 @@ def assert_publishes(test, form, random, folder):
         "link": Linking(METHODS[random.integers(len(METHODS))]),
     }
     data = test.written(form)
-    if test.features.link == "probit":
-        with pytest.raises(InputError, match="probit link"):
+    if test.features.link != "logit":
+        with pytest.raises(InputError, match=f"{test.features.link} link"):
             programme.run(0, data, **settings)
         return
     first = programme.run(0, data, **settings)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from eirm_core.model.items.families import Logit
-from eirm_core.model.items.item_columns import LOGITS_PER_UNIT
+from eirm_core.model.items.links import LINKS, Logit
 from eirm_core.model.model import Model
 from eirm_core.model.parameters.map import Entries, ParameterMap, Values
 
@@ -31,7 +30,7 @@ class Priors:
             self.slopes = _distinct(parameters, places[has_guessing, 1:].ravel())
             anchored = np.abs(parameters.offset[places[:, 1:]])
             typical = np.median(anchored[anchored > 0]) if anchored.any() else 0.0
-            unit = LOGITS_PER_UNIT[spec.link]
+            unit = LINKS[spec.link].logits_per_unit
             self.slope_mean, self.slope_sd, self.flat = 0.0, STEEP_SD / unit, max(ORDINARY_SLOPE / unit, 2 * typical)
 
     def at(self, values: Values) -> tuple[float, np.ndarray, Entries]:

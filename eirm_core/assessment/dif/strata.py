@@ -12,7 +12,7 @@ from scipy import sparse
 from eirm_core.arrays import summing
 from eirm_core.assessment.dif import kernels
 from eirm_core.assessment.dif.sample import GroupSample, max_scores
-from eirm_core.data.datasets.booklets import booklet_keys
+from eirm_core.data.datasets import booklets
 from eirm_core.engine import Arrays, Engine
 
 MIN_BOOKLET = 10  # persons; a rarer set of items would give hardly a stratum with both groups
@@ -55,7 +55,7 @@ class ScoreStrata:
         """focal: from 0 among the focal groups; shared: (n_items,) seen by both sides. None without booklets."""
         group_of = np.full(len(sample.n) + 1, -1, np.int32)
         group_of[np.append(0, focal + 1)] = np.arange(len(focal) + 1)
-        item_keys = np.random.default_rng(0).integers(2**64, size=len(shared), dtype=np.uint64) * shared
+        item_keys = booklets.item_keys(len(shared)) * shared
         found = zip(*engine.sweep(partial(_booklets, group_of, item_keys), sample.sources), strict=True)
         every, counts = (np.concatenate(parts) for parts in found)
         keys, which = np.unique(every, return_inverse=True)
@@ -101,7 +101,7 @@ class ScoreStrata:
 
 
 def _keys(item_keys: np.ndarray, arrays: Arrays) -> np.ndarray:
-    return booklet_keys(arrays["offsets"], arrays["item"], item_keys)
+    return booklets.booklet_keys(arrays["offsets"], arrays["item"], item_keys)
 
 
 def _booklets(group_of: np.ndarray, item_keys: np.ndarray, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
@@ -110,8 +110,8 @@ def _booklets(group_of: np.ndarray, item_keys: np.ndarray, arrays: Arrays) -> tu
 
 def _contents(item_keys: np.ndarray, keys: np.ndarray, arrays: Arrays) -> np.ndarray:
     holds, offsets = np.zeros((len(keys), len(item_keys)), bool), arrays["offsets"]
-    _, booklets, persons = np.intersect1d(keys, _keys(item_keys, arrays), return_indices=True)
-    for booklet, person in zip(booklets, persons, strict=True):
+    _, found, persons = np.intersect1d(keys, _keys(item_keys, arrays), return_indices=True)
+    for booklet, person in zip(found, persons, strict=True):
         holds[booklet, arrays["item"][offsets[person] : offsets[person + 1]]] = True
     return holds
 

@@ -43,7 +43,7 @@ def parameters_of(fit: "Fit") -> pl.DataFrame:
         ),
         "it has latent classes": spec.classes,
         "its responses depend on each other": spec.bundles or spec.decay,
-        "it has the probit link": spec.link != "logit",
+        f"it has the {spec.link} link": spec.link != "logit",
     }
     if reasons := [reason for reason, applies in obstacles.items() if applies]:
         raise DesignError(f"This model cannot define a scale, because {reasons[0]}. Use a model without that.")

@@ -93,8 +93,8 @@ class Pairs:
     @cached_property
     def _steps(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For the old and the new table: each item's slope, and the difficulty of every step."""
-        in_logits = (in_link(table, "logit") for table in (self.old, self.new))
-        tables = [[steps_of(row) for row in table.iter_rows(named=True)] for table in in_logits]
+        in_one_link = (in_link(table, self.old["link"][0]) for table in (self.old, self.new))
+        tables = [[steps_of(row) for row in table.iter_rows(named=True)] for table in in_one_link]
         return [(np.array([a.mean() for a, _ in rows]), np.concatenate([b for _, b in rows])) for rows in tables]
 
     def _by_curves(self, method: Method, used: np.ndarray, start: Line) -> Line:

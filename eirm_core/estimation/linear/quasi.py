@@ -9,7 +9,7 @@ from eirm_core.estimation.common.estimate import Estimate
 from eirm_core.estimation.common.problem import EstimationProblem
 from eirm_core.estimation.linear.equations import Equations
 from eirm_core.estimation.linear.variances import VarianceSearch
-from eirm_core.model.items.families import LinkFunction
+from eirm_core.model.items.links import LinkFunction
 
 TOLERANCE = 1e-5  # logits
 SETTLING = 1e-3  # while the logits move by more, the variances are sought only roughly

@@ -4,7 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from eirm_core.errors import listed
-from eirm_core.estimation.marginal.runaway import LOGITS, runaway_slopes, runaway_units, runaway_variances
+from eirm_core.estimation.marginal.runaway import runaway_slopes, runaway_units, runaway_variances
+from eirm_core.model.items.links import LINKS
 from eirm_core.model.model import Model
 from eirm_core.model.parameters import sides
 from eirm_core.model.parameters.map import assembled
@@ -125,7 +126,7 @@ def _logits(model: Model, x: np.ndarray, reach: np.ndarray) -> sparse.csr_array:
         (places, places, np.sqrt(np.maximum(squares - means**2, 0))[cell]),
         (trait, trait, reach[:, None] * per_point),  # so that a rare level counts as much as a common one
     ]
-    return assembled(entries, at.size) * LOGITS[model.design.spec.link]
+    return assembled(entries, at.size) * LINKS[model.design.spec.link].logits_in_tail
 
 
 def _no_estimate(names: list[str], cause: str = _SEPARATION) -> list[str]:

@@ -127,9 +127,8 @@ class Optimiser:
         if gap > CONFIRM_AT or point.value != point.log_likelihood or self.model.n_persons < MANY_PERSONS:
             return False
         level_sds = [k for block in self.model.of_levels for k in np.diag(block.index) if k != NONE]
-        if (
-            np.abs(step[level_sds]) > SHORT_STEP * np.abs(point.x[level_sds])
-        ).any():  # few schools, or a small variance
+        # With few schools or a small variance, the likelihood is far from quadratic in their SD.
+        if (np.abs(step[level_sds]) > SHORT_STEP * np.abs(point.x[level_sds])).any():
             return False
         return length(self.model, point.x, step) < SHORT_STEP
 

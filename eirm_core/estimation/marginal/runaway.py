@@ -3,13 +3,13 @@
 import numpy as np
 
 from eirm_core.formula.terms import INTERCEPT
+from eirm_core.model.items.links import LINKS
 from eirm_core.model.model import Model
 from eirm_core.model.parameters.covariance import Covariance
 from eirm_core.model.parameters.map import Values
 
 STEEPEST = 20.0  # logits to a standard deviation of an effect
 FARTHEST_UNIT = 20.0  # times the standard deviation at the start, or as small a share of it
-LOGITS = {"logit": 1.0, "probit": 2.0}  # to the link's unit, in the tails
 
 
 def runs_away(model: Model, x: np.ndarray) -> bool:
@@ -28,7 +28,7 @@ def runaway_units(model: Model, x: np.ndarray) -> list[str]:
 def runaway_slopes(model: Model, x: np.ndarray) -> list[str]:
     values, parameters = model.parameters.values(x), model.parameters
     sd = np.sqrt(np.diagonal(values.covariances, axis1=1, axis2=2)).min(0)
-    steep = np.abs(values.coefficients[:, 0, 1:]) * sd > STEEPEST / LOGITS[model.design.spec.link]
+    steep = np.abs(values.coefficients[:, 0, 1:]) * sd > STEEPEST / LINKS[model.design.spec.link].logits_in_tail
     if not steep.any():
         return []
     places = parameters.positions.coefficients[:, 0, 1:][steep]
@@ -37,7 +37,7 @@ def runaway_slopes(model: Model, x: np.ndarray) -> list[str]:
 
 def runaway_variances(model: Model, x: np.ndarray) -> list[str]:
     """Judged on the logits, so that neither the scale of anchors nor the origin of a predictor matters."""
-    values, limit = model.parameters.values(x), (STEEPEST / LOGITS[model.design.spec.link]) ** 2
+    values, limit = model.parameters.values(x), (STEEPEST / LINKS[model.design.spec.link].logits_in_tail) ** 2
     products = _loading_products(model, values)
     on_logits = np.einsum("dab,gab->gd", products, values.covariances)
     own = np.einsum("ddd,gdd->gd", products, values.covariances)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eirm_core.model.items.links import LinkFunction, Logit
+
 _TINY = 1e-300
 
 
@@ -19,54 +21,6 @@ class LogProbability(NamedTuple):
     value: np.ndarray
     gradient: np.ndarray
     curvature: np.ndarray | None = None
-
-
-class LinkFunction(ABC):
-    """A distribution function F that is symmetric about zero."""
-
-    @abstractmethod
-    def log_cdf(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """log F(x) and its derivative f(x) / F(x)."""
-
-    @abstractmethod
-    def density_slope(self, x: np.ndarray) -> np.ndarray:
-        """f'(x) / f(x)."""
-
-    @abstractmethod
-    def quantile(self, p: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        """The intercept that gives the proportion p when a normal term of variance `variance` is added to it."""
-
-
-@dataclass(frozen=True)
-class Logit(LinkFunction):
-    def log_cdf(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        # In place: a fresh array costs more than the exponential that fills it.
-        tail, value = np.copysign(x, -1.0), np.minimum(x, 0.0)
-        value -= np.log1p(np.exp(tail, out=tail), out=tail)
-        return value, np.exp(np.subtract(value, x, out=tail), out=tail)
-
-    def density_slope(self, x: np.ndarray) -> np.ndarray:
-        return -np.tanh(x / 2)
-
-    def quantile(self, p: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        return np.log(p / (1 - p)) * np.sqrt(1 + np.pi / 8 * variance)
-
-
-@dataclass(frozen=True)
-class Probit(LinkFunction):
-    def log_cdf(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        from scipy.special import log_ndtr
-
-        value = log_ndtr(x)
-        return value, np.exp(-x * x / 2 - value) / np.sqrt(2 * np.pi)
-
-    def density_slope(self, x: np.ndarray) -> np.ndarray:
-        return -x
-
-    def quantile(self, p: np.ndarray, variance: np.ndarray) -> np.ndarray:
-        from scipy.special import ndtri
-
-        return ndtri(p) * np.sqrt(1 + variance)
 
 
 @dataclass(frozen=True)
@@ -116,8 +70,8 @@ class Sequential(Family):
         step = _leading(np.arange(self.n_steps), eta.ndim)
         sign = (score > step).astype(float) - (score == step)
         x = sign * eta
-        value, ratio = self.link.log_cdf(x)
-        bend = _diagonal(sign**2 * ratio * (ratio - self.link.density_slope(x))) if curvature else None
+        value, ratio = self.link.log_cdf(x, sign)
+        bend = _diagonal(sign**2 * ratio * (ratio - self.link.density_slope(x, sign))) if curvature else None
         ratio *= sign
         return LogProbability(value[0] if self.n_steps == 1 else (value * sign**2).sum(0), ratio, bend)
 
@@ -206,7 +160,7 @@ class Guessing(Family):
 
     def log_probability(self, eta: np.ndarray, score: np.ndarray, curvature: bool = False) -> LogProbability:
         # A wrong answer is two failures, to know and to guess; a right answer is its complement.
-        log_unknown, ratio = self.link.log_cdf(-eta[0])
+        log_unknown, ratio = self.link.log_cdf(-eta[0], -1.0)
         log_unlucky, guess = Logit().log_cdf(-eta[1])
         log_wrong = log_unknown + log_unlucky
         log_right = np.log(_TINY - np.expm1(log_wrong))
@@ -215,7 +169,9 @@ class Guessing(Family):
         value, gradient = np.where(score == 1, log_right, log_wrong), factor * wrong_gradient
         if not curvature:
             return LogProbability(value, gradient)
-        wrong_bend = _diagonal(np.stack([ratio * (ratio - self.link.density_slope(-eta[0])), guess * (1 - guess)]))
+        wrong_bend = _diagonal(
+            np.stack([ratio * (ratio - self.link.density_slope(-eta[0], -1.0)), guess * (1 - guess)])
+        )
         return LogProbability(value, gradient, factor * (wrong_bend + (factor - 1) * _outer(wrong_gradient)))
 
     def odds(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,12 +6,11 @@ import polars as pl
 
 from eirm_core.data.files.columns import as_number
 from eirm_core.errors import DataError, DesignError, listed
+from eirm_core.model.items.links import LINKS
 from eirm_core.model.request.choices import LinkName
 
 DIFFICULTIES, SLOPES, VALUES = r"^b\d*$", r"^(se_)?a\d*$", r"^([ab]\d*|c)$"
 POPULATION = ("population_mean", "population_sd")
-# The logistic curve of 1.702 x lies within 0.01 of the normal ogive of x.
-LOGITS_PER_UNIT = {"logit": 1.0, "probit": 1.702}
 
 _OF_OTHER_PROGRAMS = re.compile(r"(d|ak|t|tau|delta)[._]?\d*|g|u|guess(ing)?|a_.+|xsi(\..+)?|axsi_\..+|b\.cat.+")
 
@@ -19,14 +18,25 @@ _OF_OTHER_PROGRAMS = re.compile(r"(d|ak|t|tau|delta)[._]?\d*|g|u|guess(ing)?|a_.
 def links_of(table: pl.DataFrame, unstated: LinkName) -> pl.Series:
     stated = table["link"].cast(pl.String) if "link" in table else pl.repeat(unstated, table.height, eager=True)
     links = stated.str.strip_chars().str.to_lowercase().fill_null(unstated).alias("link")
-    if unknown := set(links) - set(LOGITS_PER_UNIT):
-        raise DataError(f"The parameter table gives the link '{min(unknown)}'. Write logit or probit.")
+    if unknown := set(links) - set(LINKS):
+        raise DataError(f"The parameter table gives the link '{min(unknown)}'. Write one of {', '.join(LINKS)}.")
     return links
+
+
+def slope_factor(source: str, target: str) -> float:
+    """What a slope under one link is multiplied by, to give nearly the same curve under the other."""
+    if source != target and not (LINKS[source].is_symmetric and LINKS[target].is_symmetric):
+        raise DesignError(
+            f"No {target} curve is near a {source} curve, so these parameters cannot be converted. "
+            "Calibrate the items under one link."
+        )
+    return LINKS[source].logits_per_unit / LINKS[target].logits_per_unit
 
 
 def in_link(table: pl.DataFrame, link: LinkName) -> pl.DataFrame:
     """With the slopes that give nearly the same curves under this link. A row that names no link has it already."""
-    factor = links_of(table, link).replace_strict(LOGITS_PER_UNIT, return_dtype=pl.Float64) / LOGITS_PER_UNIT[link]
+    links = links_of(table, link)
+    factor = links.replace_strict({own: slope_factor(own, link) for own in set(links)}, return_dtype=pl.Float64)
     converted = table.with_columns(pl.col(SLOPES) * factor) if (factor != 1).any() else table
     return converted.with_columns(link=pl.lit(link))
 

@@ -7,7 +7,8 @@ import numpy as np
 import polars as pl
 
 from eirm_core.errors import DesignError
-from eirm_core.model.items.families import Adjacent, Baseline, Cumulative, Family, Guessing, Logit, Probit, Sequential
+from eirm_core.model.items.families import Adjacent, Baseline, Cumulative, Family, Guessing, Sequential
+from eirm_core.model.items.links import LINKS
 from eirm_core.model.request.choices import ModelName
 from eirm_core.model.request.classes_and_bundles import members_of
 from eirm_core.model.request.specification import Specification
@@ -26,7 +27,7 @@ class ItemModels:
     @classmethod
     def of(cls, items: pl.DataFrame, spec: Specification) -> "ItemModels":
         """The item table's `model` overrides the model asked for."""
-        link = Probit() if spec.link == "probit" else Logit()
+        link = LINKS[spec.link]
         stated = items["model"].cast(pl.String) if "model" in items else [None] * items.height
         names, families = [], []
         rows = zip(items["item"], stated, items["max_score"].fill_null(1), members_of(items), strict=True)
@@ -39,8 +40,10 @@ class ItemModels:
             family = POLYTOMOUS.get(name, Adjacent) if top > 1 else Guessing if name == "3pl" else Sequential
             if len(members) > 1:
                 name, family = "2pl bundle" if name in FREE_SLOPE else "bundle", Baseline
-            if spec.link == "probit" and family in (Adjacent, Baseline):
-                raise DesignError(f"Item '{item}' follows the {name}, which has no probit form. Use grm or sequential.")
+            if spec.link != "logit" and family in (Adjacent, Baseline):
+                raise DesignError(
+                    f"Item '{item}' follows the {name}, which has no {spec.link} form. Use grm or sequential."
+                )
             names.append(name)
             families.append(family(max(top, 1) + 1, link))
         return cls(np.array(names), tuple(families))

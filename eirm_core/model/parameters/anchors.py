@@ -10,7 +10,7 @@ from scipy import sparse
 from eirm_core.errors import DesignError, listed
 from eirm_core.linear_algebra import least_squares
 from eirm_core.model.design.design import Design
-from eirm_core.model.items.item_columns import LOGITS_PER_UNIT, VALUES, checked, links_of
+from eirm_core.model.items.item_columns import VALUES, checked, links_of, slope_factor
 from eirm_core.model.items.item_models import POLYTOMOUS
 from eirm_core.model.parameters.builder import ParameterBuilder
 from eirm_core.model.request.choices import LinkName
@@ -53,7 +53,7 @@ class Anchors:
         rows, converted = {}, set()
         for row in table.iter_rows(named=True):
             if item := spelling.get((row.pop("item") or "").lower()):
-                factor = LOGITS_PER_UNIT[row.pop("link")] / LOGITS_PER_UNIT[link]
+                factor = slope_factor(row.pop("link"), link)
                 given = {name: value for name, value in row.items() if value is not None}
                 rows[item] = {name: value * factor if name[0] == "a" else value for name, value in given.items()}
                 converted |= {item} if given and factor != 1 else set()

@@ -7,5 +7,5 @@ CorrelationName = Literal["exchangeable", "unstructured", "independence"]
 
 
 ModelName = Literal["rasch", "2pl", "3pl", "pcm", "rsm", "gpcm", "grm", "sequential", "nominal"]
-LinkName = Literal["logit", "probit"]
+LinkName = Literal["logit", "probit", "cloglog"]
 RotationName = Literal["varimax", "oblimin", "none"]

@@ -129,6 +129,8 @@ class Specification:
             usual = setting.default if setting.default_factory is MISSING else setting.default_factory()
             if getattr(self, setting.name) != usual:
                 self.estimator.require(setting.name)
+        if self.link == "cloglog" and self.method != "mml":
+            raise self.estimator.refusal("the cloglog link")
         if self.method == "gibbs" and self.draws < 10:
             raise DesignError("Gibbs sampling needs at least 10 `draws`.")
 

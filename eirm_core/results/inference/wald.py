@@ -62,7 +62,9 @@ def odds_ratios(fit: FitRecord, level: float) -> pl.DataFrame:
     if fit.specification.method == "lmm":
         raise InputError("The weights of a linear model are differences in the score, not log odds ratios.")
     if fit.specification.link != "logit":
-        raise InputError("The weights of a probit model are not log odds ratios. Fit it with the logit link.")
+        raise InputError(
+            f"The weights of a {fit.specification.link} model are not log odds ratios. Fit it with the logit link."
+        )
     anchored = any(name.startswith("a") and a != 1 for row in fit.frozen.anchors.values() for name, a in row.items())
     has_slopes = anchored or sides.SLOPE in fit.parameters["side"] or "offset" in (fit.specification.slopes or "")
     in_logit = [sides.ITEM, sides.PERSON_BY_ITEM, *([] if has_slopes else [sides.PERSON])]

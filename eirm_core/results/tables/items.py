@@ -10,7 +10,8 @@ from scipy.special import expit
 from eirm_core.arrays import indicators
 from eirm_core.estimation.common.delta import Derived
 from eirm_core.likelihood.solution import Solution
-from eirm_core.model.items.item_columns import LOGITS_PER_UNIT, POPULATION
+from eirm_core.model.items.item_columns import POPULATION
+from eirm_core.model.items.links import LINKS
 from eirm_core.model.parameters.estimability import category_counts
 from eirm_core.results.tables.population import theta_overall
 from eirm_core.results.tables.rotation import rotate
@@ -68,7 +69,7 @@ class ItemEstimates:
 
     def _standardised_loadings(self, x: np.ndarray) -> np.ndarray:
         """Correlations of the latent response with the factors. Among slopes, the steepest would decide the axes."""
-        probits = self.loadings(x) * LOGITS_PER_UNIT[self.design.spec.link] / LOGITS_PER_UNIT["probit"]
+        probits = self.loadings(x) * LINKS[self.design.spec.link].logits_per_unit / LINKS["probit"].logits_per_unit
         return probits / np.sqrt(1 + (probits**2).sum(1, keepdims=True))
 
     @cached_property

@@ -4,9 +4,10 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import oracle
-from eirm_core.model.items.families import Adjacent, Baseline, Cumulative, Guessing, Logit, Probit, Sequential
+from eirm_core.model.items.families import Adjacent, Baseline, Cumulative, Guessing, Sequential
+from eirm_core.model.items.links import LINKS, Logit
 
-CDFS = {Logit(): special.expit, Probit(): special.ndtr}
+CDFS = {LINKS[name]: cdf for name, cdf in oracle.CDFS.items()}
 FAMILIES = [
     *((Sequential(2, link), "binary") for link in CDFS),
     *((Guessing(2, link), "binary") for link in CDFS),

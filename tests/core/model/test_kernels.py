@@ -8,7 +8,8 @@ from scipy import special
 from eirm_core.likelihood.information import kernels as information
 from eirm_core.likelihood.information import polynomials
 from eirm_core.model.items.cells import Cells
-from eirm_core.model.items.families import Adjacent, Logit
+from eirm_core.model.items.families import Adjacent
+from eirm_core.model.items.links import Logit
 from eirm_core.model.shards import kernels
 from eirm_core.model.shards.packing import shard_arrays
 from eirm_core.model.shards.shard import Shard

@@ -134,7 +134,7 @@ def test_a_first_run_says_that_it_compiles(fit, monkeypatch):
 
 
 def test_the_options_have_the_choices_and_defaults_of_the_specification():
-    assert get_args(command.Model) == get_args(ModelName)
+    assert get_args(command.ModelName) == get_args(ModelName)
     options = signature(command.fit).parameters
     for setting in fields(Specification):
         if setting.name in options:

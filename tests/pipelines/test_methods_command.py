@@ -18,8 +18,8 @@ WIDE = (VERBAL / "responses_wide.csv", "--items", VERBAL / "items.csv")
 
 
 def test_the_command_offers_every_method():
-    assert get_args(command.Method) == get_args(MethodName) == tuple(METHODS)
-    assert get_args(command.Correlation) == get_args(CorrelationName)
+    assert get_args(command.MethodName) == get_args(MethodName) == tuple(METHODS)
+    assert get_args(command.CorrelationName) == get_args(CorrelationName)
 
 
 def test_a_conditional_fit_scores_everyone_without_a_population(tmp_path):

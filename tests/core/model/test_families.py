@@ -30,7 +30,8 @@ def test_probabilities_are_the_textbook_ones(family, model):
     theta = np.linspace(-3, 3, 7)
     c = 0.2 * isinstance(family, Guessing)
     expected = oracle.probabilities(model, theta, 1.0, STEPS[: family.n_steps], c, CDFS[family.link])
-    assert_allclose(np.exp(family.categories(predictors(family, theta)).value), expected, rtol=1e-9)
+    # The oracle subtracts from 1, and so has no digits below 1e-16.
+    assert_allclose(np.exp(family.categories(predictors(family, theta)).value), expected, rtol=1e-9, atol=1e-15)
 
 
 @each_family

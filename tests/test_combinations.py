@@ -42,8 +42,10 @@ def test_a_drawn_combination(seed, tmp_path):
     print(features, form)
     fit = test.fitted(PLAIN, tmp_path)
     if not fit.converged:
-        assert fit.notes[0].startswith("No finite estimate"), fit.notes
-        return  # so few persons can leave an estimate infinite, and then there is nothing to compare
+        # So few persons can leave an estimate infinite. That includes the unit, if it rests on two close difficulties.
+        causes = ("No finite estimate", *(["The model is not identified"] if features.anchored == ("b",) else []))
+        assert fit.notes[0].startswith(causes), fit.notes
+        return
     scores = placed(test, fit, PLAIN)
 
     rewritten = test.fitted(form, tmp_path)
@@ -57,8 +59,13 @@ def test_a_drawn_combination(seed, tmp_path):
 
     anchored = test.fitted(form, tmp_path, anchors=fit.items)
     assert anchored.converged, anchored.notes
-    assert_same_maximum(anchored, fit)
-    assert_allclose(placed(test, anchored, form), scores, atol=0.01)
+    if any("a prior holds back" in note for note in fit.notes):
+        # The prior shrank the slopes against a variance held at 1. With anchors it is free to make up for that.
+        assert anchored.deviance < fit.deviance + 0.02
+        assert_allclose(placed(test, anchored, form), scores, atol=0.05)
+    else:
+        assert_same_maximum(anchored, fit)
+        assert_allclose(placed(test, anchored, form), scores, atol=0.01)
 
     rewritten.save(tmp_path / "fit")
     for method in ("eap", "wle"):

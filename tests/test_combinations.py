@@ -42,10 +42,8 @@ def test_a_drawn_combination(seed, tmp_path):
     print(features, form)
     fit = test.fitted(PLAIN, tmp_path)
     if not fit.converged:
-        # So few persons can leave an estimate infinite. That includes the unit, if it rests on two close difficulties.
-        causes = ("No finite estimate", *(["The model is not identified"] if features.anchored == ("b",) else []))
-        assert fit.notes[0].startswith(causes), fit.notes
-        return
+        assert fit.notes[0].startswith("No finite estimate"), fit.notes
+        return  # so few persons can leave an estimate infinite, and then there is nothing to compare
     scores = placed(test, fit, PLAIN)
 
     rewritten = test.fitted(form, tmp_path)

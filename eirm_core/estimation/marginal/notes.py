@@ -6,6 +6,7 @@ from eirm_core.errors import listed
 from eirm_core.estimation.common.notes import NOT_CONVERGED, notes_on_data
 from eirm_core.estimation.marginal.faults import NO_ESTIMATE
 from eirm_core.estimation.marginal.optimiser import Optimum
+from eirm_core.estimation.marginal.runaway import crowded_anchors
 from eirm_core.estimation.marginal.uncertainty import Uncertainty
 from eirm_core.likelihood.priors import Priors
 from eirm_core.likelihood.solution import Solution
@@ -18,6 +19,12 @@ MIN_CLASS = 10  # persons
 
 def notes_on(solution: Solution, optimum: Optimum, uncertainty: Uncertainty) -> list[str]:
     model, notes = solution.model, list(uncertainty.faults)
+    if (notes or not optimum.converged) and (crowded := crowded_anchors(model, solution.x)):
+        notes.insert(
+            0,
+            f"{NO_ESTIMATE} the unit of {listed(crowded)}: the responses do not tell the anchored difficulties apart. "
+            "Give the anchors' slopes too, or add anchors that are much easier or harder.",
+        )
     if not optimum.converged and not any(note.startswith(NO_ESTIMATE) for note in notes):
         notes.append(NOT_CONVERGED)
     notes += _on_steep_slopes(solution)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from eirm_core.errors import DesignError
-from eirm_core.estimation.marginal.runaway import runs_away
+from eirm_core.estimation.marginal.runaway import crowded_anchors, runs_away
 from eirm_core.estimation.marginal.steps import length, shortened
 from eirm_core.estimation.marginal.weakness import Weakest
 from eirm_core.likelihood.accuracy import MANY_PERSONS
@@ -30,6 +30,7 @@ MAX_LAST_STEPS = 8
 DAMPING = 1e-3  # of a curvature that may be singular
 MEMORY = 30
 PATIENCE = 15  # steps
+CREEPING = 1.0  # of log-likelihood, gained in so many steps
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Optimiser:
             gap = self.objective.gap = float(step @ point.gradient)
             self.gaps.append(gap)
             self.recent.append((point.value, gap))
-            if self._is_stuck():
+            if self._is_stuck(point):
                 break
             if gap < CONFIRM_AT and not self._is_confirmed(point):
                 point = self._evaluate(point.x)
@@ -138,10 +139,13 @@ class Optimiser:
         self.was_ordinary |= not is_far
         return is_far and self.was_ordinary
 
-    def _is_stuck(self) -> bool:
-        """Step after step promises what it does not gain."""
+    def _is_stuck(self, point: Point) -> bool:
+        """Step after step promises what it does not gain, or creeps after a unit that the anchors cannot tell."""
+        if len(self.recent) < PATIENCE:
+            return False
         values, gaps = np.transpose(self.recent)
-        return len(values) == PATIENCE and np.ptp(values) < min(gaps.min(), 1) / 10
+        gain = np.ptp(values)
+        return gain < min(gaps.min(), 1) / 10 or (gain < CREEPING and bool(crowded_anchors(self.model, point.x)))
 
     def _passes_left(self) -> bool:
         spent = sum(step.purpose != "difference" for step in self.objective.steps[self.first_step :])

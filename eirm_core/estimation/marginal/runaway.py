@@ -10,6 +10,7 @@ from eirm_core.model.parameters.map import Values
 
 STEEPEST = 20.0  # logits to a standard deviation of an effect
 FARTHEST_UNIT = 20.0  # times the standard deviation at the start, or as small a share of it
+CROWDED = 0.25  # standard deviations of ability
 
 
 def runs_away(model: Model, x: np.ndarray) -> bool:
@@ -23,6 +24,22 @@ def runaway_units(model: Model, x: np.ndarray) -> list[str]:
     now, before = (np.diag(model.parameters.values(at).covariances.mean(0)) for at in (x, model.start))
     is_far = np.abs(np.log((now + 1e-300) / (before + 1e-300))) > 2 * np.log(FARTHEST_UNIT)
     return [model.design.loadings.names[d] for d in model.unit_from_terms if is_far[d]]
+
+
+def crowded_anchors(model: Model, x: np.ndarray) -> list[str]:
+    """Dimensions whose unit rests on anchored difficulties alone, and in which those lie close together.
+
+    If the responses put such anchors in another order, the unit grows without end to make their distances vanish.
+    """
+    if not model.anchors:
+        return []
+    (slopes, difficulties), values = model.anchors.by_predictor(model.design), model.parameters.values(x)
+    sds, crowded = np.sqrt(np.diag(values.covariances.mean(0))), []
+    for name, loadings, sd in zip(model.design.loadings.names, values.coefficients[:, 0, 1:].T, sds, strict=True):
+        given = difficulties[(loadings != 0) & np.isfinite(difficulties)]
+        if len(given) and np.isnan(slopes[loadings != 0]).all() and 0 < np.ptp(given) < CROWDED * sd:
+            crowded.append("theta" if name == INTERCEPT else name)
+    return crowded
 
 
 def runaway_slopes(model: Model, x: np.ndarray) -> list[str]:

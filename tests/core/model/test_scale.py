@@ -30,6 +30,16 @@ def test_anchored_difficulties_only_place_the_scale(n, stretch, shift):
     assert_allclose(anchored.items["population_mean", "population_sd"][0], [[shift, stretch]], atol=0.01 * stretch)
 
 
+def test_anchored_difficulties_in_the_wrong_order_stop_the_fit_and_are_named():
+    """The easier item is given the higher difficulty, which no finite unit can honour."""
+    random = np.random.default_rng(3)
+    wide = oracle.wide(oracle.binary(random, random.normal(size=(2000, 1)) - [0, 0.3, -1, -0.5, 0.5, 1]))
+    anchors = pl.DataFrame({"item": wide.drop("id").columns[:2], "b": [0.1, 0.0]})
+    found = fit(wide, "q*", model="2pl", anchors=anchors)
+    assert not found.converged
+    assert "do not tell the anchored difficulties apart" in found.notes[0]
+
+
 def two_domains(weights, school_sd=0.0, seed=1):
     """The residual SDs are 1.5 and 0.6."""
     random = np.random.default_rng(seed)

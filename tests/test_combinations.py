@@ -96,6 +96,5 @@ def assert_publishes(test, form, random, folder):
     if random.random() < 0.3:
         assert not programme.run(1, data, first.bank, **settings).failed
         trends = programme.table("tables/trends").filter(pl.col("statistic").is_in(["mean", "sd"]))
-        # A joint fit estimates the items anew, and without the model's anchors.
-        moved = 6 if test.features.anchored else 2
-        assert_allclose(trends["change"], 0, atol=moved if settings["link"].method == "concurrent" else 0.2)
+        # A joint fit estimates the items anew.
+        assert_allclose(trends["change"], 0, atol=2 if settings["link"].method == "concurrent" else 0.2)

@@ -25,11 +25,15 @@ EARLIER = " (earlier)"  # marks the old cycle's copy of an item that is not an a
 
 @dataclass(frozen=True)
 class Administration:
-    """One cycle: its responses, the model that it was calibrated with, and its items' parameters."""
+    """One cycle: its responses, the model that it was calibrated with, and its items' parameters.
+
+    given : the parameters that its model was told to hold, if any
+    """
 
     dataset: Dataset
     spec: Specification
     items: pl.DataFrame
+    given: pl.DataFrame | None = None
 
 
 def concurrent(
@@ -102,7 +106,8 @@ def _joint_fit(
         mirid=None,
         start={},
     )
-    return calibrate(both, joint, engine=engine)
+    # Estimating again what the model holds, such as a rating scale's steps, would change the unit between the cycles.
+    return calibrate(both, joint, engine=engine, anchors=cycles["later"].given)
 
 
 def _own_fit(cycle: Administration, engine: Engine) -> tuple[Solution, list[str]]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -47,16 +48,18 @@ def link_cycle(context: Context, fit: Fit) -> Linked:
     if (old := _earlier_items(context, new)) is None:
         return Linked(new, new.clear(), fit, _unmoved(new), None)
     settings = replace(context.settings.link, bank=None, parameters=None)
+    given = [{"item": item, **values} for item, values in fit.frozen.anchors.items()]
     inputs = (
         context.dataset,
         context.specification,
         context.weight,
         new,
         old,
+        given,
         settings,
         context.earlier and context.earlier.digest,
     )
-    folder = Path(context.steps.once("link", inputs, partial(_link_into, context, old, new)))
+    folder = Path(context.steps.once("link", inputs, partial(_link_into, context, old, new, given)))
     tables = {
         name: pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("linked", "lines", *LINK_TABLES)
     }
@@ -84,7 +87,10 @@ def _earlier_items(context: Context, new: pl.DataFrame) -> pl.DataFrame | None:
     return own.with_columns(cycle=pl.lit(IMPORTED))
 
 
-def _link_into(context: Context, old: pl.DataFrame, new: pl.DataFrame, folder: str) -> None:
+def _link_into(
+    context: Context, old: pl.DataFrame, new: pl.DataFrame, given: list[dict[str, Any]], folder: str
+) -> None:
+    """given: the rows of the model's own `anchors`."""
     method, bank, spec = context.settings.link.method, context.earlier, context.specification
     fit, lines = None, _unmoved(new)
     if method == "concurrent" and bank:
@@ -92,9 +98,10 @@ def _link_into(context: Context, old: pl.DataFrame, new: pl.DataFrame, folder: s
         old = old.filter(pl.col("item").is_in(before.items["item"].cast(pl.String).to_list()))
         found = _screened(context, old, new)
         earlier = Administration(before, specification_from(bank.lineage["specification"]), old)
-        fit, items, lines = concurrent(
-            earlier, Administration(context.dataset, spec, new), found.anchors, context.engine
+        later = Administration(
+            context.dataset, spec, new, pl.DataFrame(given, infer_schema_length=None) if given else None
         )
+        fit, items, lines = concurrent(earlier, later, found.anchors, context.engine)
         items = _sized_like(items, new).with_columns(cycle=pl.lit(context.cycle))
     else:
         found = _screened(context, old, _continued(old, new))

@@ -10,6 +10,7 @@ from eirm_core.likelihood.persons.adaptive import AdaptiveIntegrand
 from eirm_core.likelihood.persons.grid import Grid, GridTables
 from eirm_core.likelihood.persons.integral import Integrand, Need
 from eirm_core.likelihood.persons.rules import Adaptive
+from eirm_core.model.items.links import LINKS
 from eirm_core.model.model import Model
 from eirm_core.model.parameters.map import Values
 
@@ -170,7 +171,7 @@ class Accuracy:
         if ((high - low) / spacing).max() > limit:
             return None
         # A logistic curve of slope a has poles pi / a from the real line, which bound the spacing too.
-        steepest = np.abs(values.coefficients[:, 0, 1:]).max(0) + 1e-9
+        steepest = LINKS[self.model.design.spec.link].sharpness * np.abs(values.coefficients[:, 0, 1:]).max(0) + 1e-9
         spacing = np.minimum(spacing, np.maximum(1.1 * factor / steepest, (high - low) / limit))
         size, grid = ((high - low) / spacing).max() + 1, self._grid
         if grid and grid.size <= 1.4 * size + 8 and (grid.spacing <= 1.06 * spacing).all():

@@ -18,7 +18,7 @@ from eirm_pipelines.servers.orchestration import prefect_server
 
 HOLD_A_SERVER = """
 import pathlib, time
-from eirm_pipelines.orchestration import prefect_server
+from eirm_pipelines.servers.orchestration import prefect_server
 with prefect_server(pathlib.Path()):
     from prefect import get_client
     with get_client(sync_client=True) as client:

@@ -64,11 +64,6 @@ class Curves:
         """(n_outcomes,)"""
         return np.arange(self.cells.n_outcomes) - self.cells.first_outcome[self.cells.of_outcome]
 
-    @property
-    def finest(self) -> float:
-        """The spacing of a table's nodes where an item changes fastest, in units of its linear predictor."""
-        return FINEST / max(kind.family.link.sharpness for kind in self.cells.kinds)
-
     def probabilities(self, theta: np.ndarray) -> np.ndarray:
         """(n_outcomes, n_nodes). Theta is (n_nodes,), or (n_cells, n_nodes) to give each cell its own."""
         table = np.empty((self.cells.n_outcomes, theta.shape[-1]))
@@ -102,7 +97,7 @@ class Curves:
         margin = (np.log(2 * len(location)) + 3) / steepness
         ends = [max((location - margin).min(), middle - reach), min((location + margin).max(), middle + reach), *points]
         low, high = np.arcsinh((np.array([min(ends), max(ends)]) - centre) / width)
-        step = self.finest / (steepness * np.hypot(width, location - centre)).max()
+        step = FINEST / (steepness * np.hypot(width, location - centre)).max()
         size = int(np.clip(8 * np.ceil((high - low) / step / 8), 64, MOST_NODES))
         return Ruler(centre, width, np.linspace(low, high, size))
 

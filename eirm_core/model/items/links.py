@@ -19,7 +19,7 @@ class LinkFunction(ABC):
     logits_per_unit: ClassVar[float]  # near the middle of the curve
     logits_in_tail: ClassVar[float]  # far out, where a slope is judged to have run away
     is_symmetric: ClassVar[bool] = True
-    sharpness: ClassVar[float] = 1.0  # so many times finer must a table be, to read the curve between its nodes
+    sharpness: ClassVar[float] = 1.0  # a grid must be so many times finer than for a logistic curve of the same slope
 
     @abstractmethod
     def log_cdf(self, x: np.ndarray, sign: Sign = 1.0) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +77,7 @@ class ComplementaryLogLog(LinkFunction):
 
     logits_per_unit = logits_in_tail = 2**0.5  # the ratio of the logistic distribution's SD to this one's
     is_symmetric = False
-    sharpness = 3.0  # the hazard where 95% pass
+    sharpness = 2.0  # exp(-exp(x)) is bounded only within pi / 2 of the real line
 
     def log_cdf(self, x: np.ndarray, sign: Sign = 1.0) -> tuple[np.ndarray, np.ndarray]:
         from scipy.special import exprel

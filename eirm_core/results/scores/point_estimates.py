@@ -9,7 +9,7 @@ import polars as pl
 
 from eirm_core.arrays import summing
 from eirm_core.errors import InputError
-from eirm_core.model.items.curves import MOST_NODES, Curves, Normal, Ruler, Terms
+from eirm_core.model.items.curves import FINEST, MOST_NODES, Curves, Normal, Ruler, Terms
 from eirm_core.model.shards import kernels as grid
 from eirm_core.model.shards.shard import Shard
 from eirm_core.results.scores import kernels
@@ -75,7 +75,7 @@ def estimator(curves: Curves, method: ScoreMethod, prior: Normal) -> Peak | Mean
     if method == "map":
         return Peak(curves.ruler(low, high), False, prior)
     information = curves.terms(curves.ruler().nodes).information().sum(0).max()
-    spacing = min((information + prior.sd**-2) ** -0.5, curves.finest / np.abs(curves.slopes).max())
+    spacing = min((information + prior.sd**-2) ** -0.5, FINEST / np.abs(curves.slopes).max())
     return Mean(np.linspace(low, high, min(8 * int(np.ceil((high - low) / spacing / 8)), MOST_NODES)), prior)
 
 

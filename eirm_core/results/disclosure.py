@@ -9,6 +9,7 @@ import polars as pl
 
 from eirm_core.data.files.limits import FEWEST_DESCRIBED
 from eirm_core.model.design.grouping import Units
+from eirm_core.model.parameters import sides
 from eirm_core.results.fit import Fit
 
 
@@ -26,7 +27,8 @@ class Withheld:
 
 def without_suppressed_terms(fit: Fit, withheld_of: Callable[[str], Withheld]) -> Fit:
     """The fit as a report may show it. It no longer matches its covariance, so it is good for nothing else."""
-    terms, group, hidden = fit.parameters["term"].to_list(), fit.specification.group, set[str]()
+    terms = fit.parameters.filter(pl.col("side") != sides.VARIANCE)["term"]
+    group, hidden = fit.specification.group, set[str]()
     for column in sorted({*fit.frozen.person_variables, *filter(None, [group])}):
         level = re.compile(rf"(?:^|[:(`]){re.escape(column)}[`)]*\[(.*?)\](?=:|$)")
         label_of = {term: found[1] for term in terms if (found := level.search(term))}
@@ -36,9 +38,10 @@ def without_suppressed_terms(fit: Fit, withheld_of: Callable[[str], Withheld]) -
         # A suppressed group without a term is the reference, and each other term is a distance from its mean.
         has_origin = labels <= set(label_of.values())
         hidden |= {term for term, label in label_of.items() if label in labels or not has_origin}
+        # A group's variance is var(id)[label], and that of a random term's level is var(column[label] | id).
+        marks = [f"{mark}[{label}]" for label in labels for mark in ([column, ")"] if column == group else [column])]
+        hidden |= {term for term in fit.variances["term"] if any(mark in term for mark in marks)}
         if column == group:
-            endings = tuple(f"[{label}]" for label in labels)
-            hidden |= {term for term in fit.variances["term"] if term.endswith(endings)}
             is_placed = ~pl.col("group").is_in(list(labels)) & has_origin
             fit = replace(fit, abilities=fit.abilities.filter(is_placed)) if fit.abilities.height else fit
     if not hidden:

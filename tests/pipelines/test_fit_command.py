@@ -121,6 +121,7 @@ def test_a_fit_that_did_not_converge_exits_with_3_and_says_so_everywhere(fit, tm
     assert 'class="alarm"' in (tmp_path / "out" / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_spark_gives_the_same_fit_and_leaves_no_copy_of_the_responses(fit, tmp_path):
     shared_session()
     assert fit("--engine", "spark").returncode == 0

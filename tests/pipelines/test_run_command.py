@@ -196,6 +196,7 @@ def test_the_verbal_aggression_example(run):
     assert deviance["rating scale"] == pytest.approx(12691.68, abs=0.01)
 
 
+@pytest.mark.slow
 def test_pisa_gives_the_same_parameters_on_threads_and_on_two_executors(run, home, tmp_path):
     for name in ("responses.csv.gz", "items.csv"):
         shutil.copy(outside("data", "pisa2006-reading", name), tmp_path)

@@ -26,8 +26,7 @@ class Priors:
             self.slopes = _distinct(parameters, places[:, 1:].ravel())
             (self.slope_mean, self.slope_sd), self.flat = spec.slope_prior, 0.0
         else:
-            has_guessing = model.design.models.names[on_items.item_of_predictor] == "3pl"
-            self.slopes = _distinct(parameters, places[has_guessing, 1:].ravel())
+            self.slopes = _distinct(parameters, places[model.design.has_guessing, 1:].ravel())
             anchored = np.abs(parameters.offset[places[:, 1:]])
             typical = np.median(anchored[anchored > 0]) if anchored.any() else 0.0
             unit = LINKS[spec.link].logits_per_unit

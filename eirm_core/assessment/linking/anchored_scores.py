@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -18,9 +17,6 @@ from eirm_core.model.items.curves import Normal
 from eirm_core.model.shards.sources import Recipe
 from eirm_core.results.scores.likelihood_scores import score_shard
 from eirm_core.results.scores.point_estimates import ScoreMethod, Scorer, score_columns
-
-if TYPE_CHECKING:
-    pass
 
 
 def anchored_scores(

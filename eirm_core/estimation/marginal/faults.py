@@ -103,7 +103,7 @@ def _by_cause(model: Model, found: np.ndarray) -> list[str]:
 
 def _of_guessed_items(model: Model) -> np.ndarray:
     """The parameters that set the intercepts of 3PL items and of no others."""
-    has_guessing = model.design.models.names[model.design.on_items.item_of_predictor] == "3pl"
+    has_guessing = model.design.has_guessing
     matrix, intercepts = model.parameters.matrix, model.parameters.positions.coefficients[:, 0, 0]
     return np.setdiff1d(matrix[intercepts[has_guessing]].indices, matrix[intercepts[~has_guessing]].indices)
 

@@ -120,7 +120,7 @@ class CellDesign:
     def is_continuous(self, factor: Factor) -> bool:
         return bool(factor.variables & self.survey.continuous)
 
-    def builder(self, terms: Iterable[CodedTerm]) -> None:
+    def register(self, terms: Iterable[CodedTerm]) -> None:
         """Give slots to the terms' continuous parts. All terms register before any asks for its columns."""
         for term in terms:
             if (parts := self._continuous(term.parts)) not in self.covariates:

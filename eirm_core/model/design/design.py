@@ -50,7 +50,7 @@ class Design:
         in_trait = [term for term in fixed if self._joins_trait(term)]
         self.logit = [term for term in fixed if not self._joins_trait(term)]
         random_terms = [term for _, terms in (*self.on_cells, *by_person) for term in terms]
-        self.on_items.builder([*self.logit, *random_terms, *(self._split(term)[1] for term in in_trait)])
+        self.on_items.register([*self.logit, *random_terms, *(self._split(term)[1] for term in in_trait)])
         needs_constant = any(
             not self._split(term)[1].parts
             for term in (*in_trait, *(term for random in placement.groupings for term in self._code(random.terms)))
@@ -59,6 +59,11 @@ class Design:
         self._directions: dict[Parts, tuple[tuple[str, ...], list[np.ndarray | None]]] = {}
         self.trait = [self._trait_term(term) for term in in_trait]
         self.persons = self._person_design(dataset, strata)
+
+    @property
+    def has_guessing(self) -> np.ndarray:
+        """(n_predictors,) whether each belongs to a 3PL item."""
+        return self.models.names[self.on_items.item_of_predictor] == "3pl"
 
     @property
     def free_slopes(self) -> bool:
